@@ -1,0 +1,37 @@
+"""Value-based deep reinforcement learning for TensorFlow 2 and Keras 3."""
+
+import importlib
+import sys
+from typing import Any
+
+from tfvalue import quiet
+from tfvalue.errors import TfvalueError
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `tfvalue --help` does not wait for TensorFlow.
+_HOMES = {
+    "CompiledDriver": "drivers",
+    "Explorer": "exploration",
+    "PrioritizedReplay": "replay",
+    "Trainer": "trainer",
+    "UniformReplay": "replay",
+    "ValueAgent": "agents",
+    "ValueNetwork": "networks",
+    "create_agent": "agents",
+    "create_network": "networks",
+    "load": "trainer",
+    "make_environment": "environments",
+}
+__all__ = ["TfvalueError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tfvalue' has no attribute {name!r}")
+    quiet.import_tensorflow()
+    return getattr(importlib.import_module(f"tfvalue.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
