@@ -1,23 +1,57 @@
-"""Imports TensorFlow without its start-up chatter."""
+"""Imports TensorFlow and its relatives quickly, and without their start-up chatter."""
 
 import contextlib
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any, TextIO
+
+
+class _MutedStream:
+    """Drops writes until unmuted. Loggers made meanwhile keep this stream, and must work later."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+        self.muted = True
+
+    def write(self, text: str) -> int:
+        return len(text) if self.muted else self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 @contextlib.contextmanager
 def muted_stderr() -> Iterator[None]:
     """Discards what Python and native code write to standard error. Exceptions still surface."""
-    saved = os.dup(2)
-    with open(os.devnull, "w") as sink, contextlib.redirect_stderr(sink):  # noqa: PTH123
-        os.dup2(sink.fileno(), 2)
-        try:
+    stream: Any = _MutedStream(sys.stderr)
+    saved, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 2)
+    try:
+        with contextlib.redirect_stderr(stream):
             yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
+    finally:
+        stream.muted = False
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(sink)
+
+
+@contextlib.contextmanager
+def paused_garbage_collection() -> Iterator[None]:
+    """Saves about a second of scanning the half a million lasting objects that the imports make."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # The round trip files them all under the oldest generation, unscanned.
+        gc.freeze()
+        gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 def import_tensorflow() -> None:
@@ -25,5 +59,5 @@ def import_tensorflow() -> None:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Some lines are written before the log level is read.
-    with muted_stderr():
+    with muted_stderr(), paused_garbage_collection():
         importlib.import_module("tensorflow")

@@ -1,10 +1,41 @@
 """The one module that imports TF-Agents."""
 
+import contextlib
+import importlib.util
+from collections.abc import Iterator
+
 from tfvalue import quiet
+from tfvalue.errors import TfvalueError
+
+
+class TFAgentsMissing(TfvalueError, ImportError):
+    """On Python 3.12 and later, pip cannot install TF-Agents as a dependency."""
+
+
+@contextlib.contextmanager
+def _keras_internals_on_loan() -> Iterator[None]:
+    """TensorFlow Probability 0.23 reads `tf.keras.__internal__` at import. Only Keras 2 has it."""
+    import tensorflow.compat.v2 as tf
+    import tf_keras
+
+    if hasattr(tf.keras, "__internal__"):
+        yield
+        return
+    tf.keras.__internal__ = tf_keras.__internal__
+    try:
+        yield
+    finally:
+        del tf.keras.__internal__
+
+
+if importlib.util.find_spec("tf_agents") is None:
+    raise TFAgentsMissing(
+        "TF-Agents is not installed. Run: pip install --no-deps tf-agents==0.19.0"
+    )
 
 quiet.import_tensorflow()
 
-with quiet.muted_stderr():
+with quiet.muted_stderr(), quiet.paused_garbage_collection(), _keras_internals_on_loan():
     import tensorflow_probability as tfp
     from tf_agents.agents.tf_agent import LossInfo, TFAgent
     from tf_agents.drivers.driver import Driver

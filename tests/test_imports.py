@@ -1,0 +1,97 @@
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tfvalue
+
+
+def run_python(source, **variables):
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("TF_USE_LEGACY_KERAS", "TF_CPP_MIN_LOG_LEVEL")
+    }
+    result = subprocess.run(
+        [sys.executable, "-c", source], env=inherited | variables, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+TRAIN = """
+trainer = tfvalue.Trainer(
+    "CartPole-v1", agent="dqn", steps=64, warmup_steps=32, hidden=(8,), batch_size=4, progress=False
+)
+trainer.train()
+assert int(trainer.agent.train_step_counter) > 0
+"""
+
+REPORT = """
+import os, tensorflow as tf
+print(
+    tf.keras.Model.__module__.split(".")[0],
+    hasattr(tf.keras, "__internal__") or hasattr(tf.compat.v2.keras, "__internal__"),
+    os.environ.get("TF_USE_LEGACY_KERAS"),
+)
+"""
+
+
+def test_tfvalue_first_trains_in_silence_and_leaves_tf_keras_and_logging_alone():
+    result = run_python(
+        f"import tfvalue\n{TRAIN}\nimport tf_agents, keras\n{REPORT}\n"
+        "import gc; assert gc.isenabled()\n"
+        "tf.get_logger().error('still heard')"
+    )
+    assert result.stdout == "keras False None\n"
+    assert result.stderr == "ERROR:tensorflow:still heard\n"
+
+
+def test_trains_after_keras():
+    result = run_python(f"import keras, tfvalue\n{TRAIN}{REPORT}")
+    assert result.stdout == "keras False None\n"
+
+
+@pytest.mark.parametrize("imports", ["tf_agents, keras, tfvalue", "tfvalue"])
+def test_trains_with_legacy_keras(imports):
+    result = run_python(f"import {imports}\n{TRAIN}{REPORT}", TF_USE_LEGACY_KERAS="1")
+    assert result.stdout == "tf_keras True 1\n"
+
+
+def test_missing_tf_agents_gets_the_fix_before_tensorflow_loads():
+    result = run_python(
+        "import sys, tfvalue\n"
+        "sys.modules['tf_agents'] = None\n"
+        "try:\n"
+        "    import tfvalue.tfagents\n"
+        "except ImportError as error:\n"
+        "    assert isinstance(error, tfvalue.TfvalueError) and 'tensorflow' not in sys.modules\n"
+        "    print(error)"
+    )
+    (line,) = result.stdout.splitlines()
+    assert line.endswith("pip install --no-deps tf-agents==0.19.0")
+
+
+def test_options_recipes_and_the_command_import_without_tensorflow():
+    result = run_python(
+        "import sys, tfvalue.options, tfvalue.recipes, tfvalue.cli\n"
+        "print(sorted({'tensorflow', 'keras', 'tf_agents'} & sys.modules.keys()))"
+    )
+    assert result.stdout == "[]\n"
+
+
+def imported_packages(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module.split(".")[0]
+
+
+def test_one_module_imports_tf_agents():
+    package = Path(tfvalue.__file__).parent
+    importers = [path for path in package.rglob("*.py") if "tf_agents" in imported_packages(path)]
+    assert importers == [package / "tfagents.py"]
