@@ -35,7 +35,8 @@ setup(
         "box2d": ["box2d>=2.3.10"],
         "dask": ["distributed"],
         "litert": ["ai-edge-litert"],
-        "onnx": ["onnxruntime", "tf2onnx>=1.17"],
+        # A later onnx would replace Colab's protobuf, and force a restart there.
+        "onnx": ["onnx<1.23; python_version >= '3.13'", "onnxruntime", "tf2onnx>=1.17"],
         "video": ["imageio-ffmpeg"],
         "test": ["hypothesis", "nbformat", "pytest", "pytest-xdist"],
     },

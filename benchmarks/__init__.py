@@ -1,0 +1,1 @@
+"""Speed, score and memory measurements. Run them from the checkout; they are not installed."""
