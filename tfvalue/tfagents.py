@@ -39,6 +39,7 @@ with quiet.muted_stderr(), quiet.paused_garbage_collection(), _keras_internals_o
     import tensorflow_probability as tfp
     from tf_agents.agents.tf_agent import LossInfo, TFAgent
     from tf_agents.drivers.driver import Driver
+    from tf_agents.environments.batched_py_environment import BatchedPyEnvironment
     from tf_agents.environments.py_environment import PyEnvironment
     from tf_agents.environments.tf_environment import TFEnvironment
     from tf_agents.environments.tf_py_environment import TFPyEnvironment
@@ -50,6 +51,7 @@ with quiet.muted_stderr(), quiet.paused_garbage_collection(), _keras_internals_o
     from tf_agents.trajectories.time_step import time_step_spec
 
 __all__ = [
+    "BatchedPyEnvironment",
     "BoundedTensorSpec",
     "Driver",
     "LossInfo",
