@@ -142,6 +142,8 @@ def test_nested_observations_match_their_spec_in_a_graph():
         parts=spaces.Tuple([spaces.MultiDiscrete([2, 7], start=[1, -3]), spaces.MultiBinary(4)]),
         precise=spaces.Box(-1, 1, (2,), np.float64),
         flags=spaces.Box(0, 1, (7,), bool),
+        image=spaces.Box(0, 255, (40, 50), np.uint8),
+        small=box(5),
     )
     env = make_environment(lambda: AnySpaces(space), num_envs=3)
     spec = env.observation_spec()
@@ -151,8 +153,9 @@ def test_nested_observations_match_their_spec_in_a_graph():
     traced = tf.nest.map_structure(lambda t: (t.shape, t.dtype), step.structured_outputs)
     assert traced == tf.nest.map_structure(lambda s: ([3, *s.shape], s.dtype), env.time_step_spec())
     assert [op.type for op in step.graph.get_operations()].count("PyFunc") == 1
-    observation = step(tf.zeros(3, tf.int64)).observation
-    assert space.contains(tf.nest.map_structure(lambda tensor: tensor.numpy()[2], observation))
+    time_step = tf.nest.map_structure(np.asarray, step(tf.zeros(3, tf.int64)))
+    assert_same(time_step, env.pyenv.current_time_step())
+    assert space.contains(tf.nest.map_structure(lambda array: array[2], time_step.observation))
 
 
 @pytest.mark.parametrize(

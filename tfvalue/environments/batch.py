@@ -67,6 +67,7 @@ class Batch:
         self._next_deadline = math.inf
         self._lives = [0] * copies.count
         self._ended = list(self._all)
+        self.current: list[np.ndarray] = []
 
         try:
             resets = self._next_resets()

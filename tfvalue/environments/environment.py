@@ -12,6 +12,7 @@ from tfvalue.environments import spaces
 from tfvalue.environments.adapters import BatchAdapter, held_state
 from tfvalue.environments.batch import Batch
 from tfvalue.environments.copies import Copies
+from tfvalue.environments.crossing import call_numpy
 from tfvalue.environments.observations import Observer
 from tfvalue.environments.vector import VectorCopies
 from tfvalue.errors import UsageError
@@ -114,11 +115,7 @@ class HostEnvironment(Environment):
                 # This becomes an OutOfRangeError, the one kind that TensorFlow does not log.
                 raise StopIteration(str(error)) from None
 
-        current = self._batch.current
-        tensors = tf.numpy_function(guarded, inputs, [tf.as_dtype(a.dtype) for a in current])
-        for tensor, array in zip(tensors, current, strict=True):
-            tensor.set_shape(array.shape)
-        return self._pack(tensors)
+        return self._pack(call_numpy(guarded, inputs, self._batch.current))
 
 
 class NumpyView(PyEnvironment):

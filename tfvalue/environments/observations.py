@@ -88,7 +88,7 @@ class Leaf:
 def _parts(space: Any, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
     """A space's arrays, in the order of `tf.nest.flatten`."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        keys = sorted(space.keys()) if isinstance(space, spaces.Dict) else range(len(space))
+        keys: Any = sorted(space.keys()) if isinstance(space, spaces.Dict) else range(len(space))
         for key in keys:
             yield from _parts(space[key], (*path, key))
     else:
@@ -117,7 +117,7 @@ class Observer:
                     f"The mask {self.mask_key!r} has shape {found}, but there are "
                     f"{self._actions} actions; give one flag for each, or set action_mask=false."
                 )
-        if self.mask_from_info:
+        if self.mask_key and self.mask_from_info:
             parts = space.spaces if self._is_dict else {"observation": space}
             space = spaces.Dict({**parts, self.mask_key: spaces.MultiBinary(self._actions)})
         self._leaves = [Leaf(path, part, count) for path, part in _parts(space)]

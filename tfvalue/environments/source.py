@@ -185,7 +185,7 @@ def make_environment(env: Any, **options: Any) -> Environment:
     Takes the environment options and `seed`. There is one copy unless `num_envs` says more.
     """
     options = recipes.check_options(options)
-    for name in options.keys() - {"seed", *EnvironmentOptions.__dataclass_fields__}:
+    for name in options.keys() - {"seed", *vars(EnvironmentOptions())}:
         raise UsageError(f"{name} is not an option of the environment; give it to the agent.")
     source = Source(env, options.get("env_kwargs"))
     frame_stack = atari.FRAME_STACK if source.atari == "pixels" else 1

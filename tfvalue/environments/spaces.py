@@ -86,8 +86,10 @@ def space_of(spec: Any, *, actions: bool = False) -> spaces.Space:
     if spec.dtype == tf.bool:
         return spaces.MultiBinary(shape) if shape else spaces.Discrete(2)
     if not isinstance(spec, BoundedTensorSpec):
-        limits = (spec.dtype.min, spec.dtype.max) if spec.dtype.is_integer else (-np.inf, np.inf)
-        return spaces.Box(*limits, shape, dtype)
+        least, most = (
+            (spec.dtype.min, spec.dtype.max) if spec.dtype.is_integer else (-np.inf, np.inf)
+        )
+        return spaces.Box(least, most, shape, dtype)
     low, high = np.full(shape, spec.minimum), np.full(shape, spec.maximum)
     if spec.dtype.is_integer:
         if not shape and (actions or int(high) - int(low) < MOST_LABELS):

@@ -11,11 +11,11 @@ from typing import Any
 
 
 def serve() -> None:
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the environment prints must not land among the replies.
     sys.path[:], pickled_maker, info_keys = pickle.load(requests)
     env: Any = None
-    while requests.peek(1):  # type: ignore[attr-defined]
+    while requests.peek(1):
         number, is_reset, argument = pickle.load(requests)
         try:
             if env is None:
