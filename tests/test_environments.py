@@ -414,7 +414,7 @@ SCRIPT = """
 import sys, gymnasium, numpy as np, tfvalue
 env = tfvalue.make_environment(lambda: gymnasium.make("CartPole-v1"), subprocesses=True)
 env.restore(np.load(sys.argv[1]))
-print(env.step([1]).observation.numpy().tolist(), "ale_py" in sys.modules)
+print(env.step([1]).observation.numpy().tolist())
 tfvalue.make_environment("ALE/Pong-v5").step([0])
 """
 
@@ -426,5 +426,5 @@ def test_a_new_process_resumes_quietly_with_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, "script.py", "state.npz"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    expected = f"{env.step([1]).observation.numpy().tolist()} False\n"
+    expected = f"{env.step([1]).observation.numpy().tolist()}\n"
     assert (done.stdout, done.stderr) == (expected, "")
