@@ -18,6 +18,13 @@ class Declaration:
     choices: tuple[str, ...] = ()
     live: bool = False  # may also be a Python object, which a run folder cannot hold as text
 
+    def allows(self, number: float) -> bool:
+        return self.low <= number <= self.high and number > self.above
+
+    def range(self) -> str:
+        limits = {"above": self.above, "at least": self.low, "at most": self.high}
+        return " and ".join(f"{words} {at:,}" for words, at in limits.items() if math.isfinite(at))
+
 
 def option(default: Any, help: str, **limits: Any) -> Any:
     return dataclasses.field(default=default, metadata={"declared": Declaration(help, **limits)})
