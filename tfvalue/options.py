@@ -93,7 +93,9 @@ class NetworkOptions:
     dueling: bool = option(False, "Separate value and advantage streams.")
     noisy: bool = option(False, "Noisy layers in the head.")
     noisy_scale: float = option(0.5, "Initial size of that noise.", above=0)
-    recurrent: bool | str = option(False, "A recurrent core; true is lstm.", choices=("lstm", "gru"))
+    recurrent: bool | str = option(
+        False, "A recurrent core; true is lstm.", choices=("lstm", "gru")
+    )
     recurrent_size: int = option(64, "Units in the core.", low=1, high=16_384)
     burn_in: int = option(4, "Replayed steps that only warm the core's state.", low=0, high=1_000)
     sequence_length: int = option(12, "Replayed steps that are trained on.", low=1, high=1_000)
@@ -151,7 +153,10 @@ class TargetOptions:
     reward_clip: float | None = option(None, "Clip rewards to this size for learning.", above=0)
     target_update_period: int = option(1, "Updates between moves of the target network.", low=1)
     target_update_rate: float = option(
-        0.01, "Size of each move; 1 is a copy, and the default if you set a period.", above=0, high=1
+        0.01,
+        "Size of each move; 1 is a copy, and the default if you set a period.",
+        above=0,
+        high=1,
     )
 
 
@@ -178,7 +183,9 @@ class UpdateOptions:
     learning_rate_decay: float = option(
         0.05, "The share of that number left at the end of the run.", low=0, high=1
     )
-    clip_global_norm: float | None = option(10.0, "Clip all gradients by their joint norm.", above=0)
+    clip_global_norm: float | None = option(
+        10.0, "Clip all gradients by their joint norm.", above=0
+    )
     clip_norm: float | None = option(None, "Clip each gradient by its own norm.", above=0)
     clip_value: float | None = option(None, "Clip each gradient element.", above=0)
 

@@ -1,0 +1,112 @@
+"""The dense layers of every head, and the one home of the dueling and noisy switches."""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfvalue.errors import UsageError
+from tfvalue.options import Options
+from tfvalue.randomness import Draws
+
+
+class Linear(keras.layers.Layer):
+    """A dense layer, with factorised Gaussian noise (arXiv 1706.10295) if it has a `noise_scale`.
+
+    The noise has its own switch: it is on when the call is given `draws`.
+    """
+
+    def __init__(self, units: int, noise_scale: float = 0, gain: float = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units, self.noise_scale, self.gain = units, noise_scale, gain
+
+    def build(self, input_shape: tuple) -> None:
+        shape = (input_shape[-1], self.units)
+        bound = 1 / math.sqrt(shape[0])
+        uniform = keras.initializers.RandomUniform
+        size = self.gain * bound
+        self.kernel = self.add_weight(shape, uniform(-size, size), name="kernel")
+        self.bias = self.add_weight(shape[1:], uniform(-size, size), name="bias")
+        if self.noise_scale:
+            noise = keras.initializers.Constant(self.noise_scale * bound)
+            self.kernel_noise = self.add_weight(shape, noise, name="kernel_noise")
+            self.bias_noise = self.add_weight(shape[1:], noise, name="bias_noise")
+
+    def call(self, inputs: tf.Tensor, draws: Draws | None = None) -> tf.Tensor:
+        kernel, bias = self.kernel, self.bias
+        if self.noise_scale and draws is not None:
+            normal = draws.normal([sum(kernel.shape)])
+            rows, columns = tf.split(tf.sign(normal) * tf.sqrt(tf.abs(normal)), list(kernel.shape))
+            kernel = kernel + self.kernel_noise * rows[:, None] * columns
+            bias = bias + self.bias_noise * columns
+        return tf.nn.bias_add(tf.matmul(inputs, kernel), bias)
+
+
+class Hidden(keras.layers.Layer):
+    """Linear, then layer normalisation if asked for, then ReLU."""
+
+    def __init__(self, units: int, layer_norm: bool, noise_scale: float = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.linear = Linear(units, noise_scale)
+        self.norm = keras.layers.LayerNormalization(epsilon=1e-5) if layer_norm else None
+
+    def build(self, input_shape: tuple) -> None:
+        self.linear.build(input_shape)
+        if self.norm is not None:
+            self.norm.build((None, self.linear.units))
+
+    def call(self, inputs: tf.Tensor, draws: Draws | None = None) -> tf.Tensor:
+        outputs = self.linear(inputs, draws=draws)
+        return tf.nn.relu(outputs if self.norm is None else self.norm(outputs))
+
+
+class Stream(keras.layers.Layer):
+    """Features [B, F] to `rows` x `columns` outputs each: for example, actions x atoms.
+
+    `own` stands in for the built-in layers. When dueling, the rows are a value plus centred
+    advantages (Wang et al. 2016, equation 9), for each sample and column apart.
+    """
+
+    def __init__(
+        self, rows: int, columns: int, options: Options, own: keras.Layer | None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.shape = (rows, columns)
+        self.own = own
+        noise = options.noisy_scale if options.noisy else 0
+        sizes = [] if own is not None else [rows * columns] + [columns] * options.dueling
+        self.hidden = [Hidden(options.hidden[-1], options.layer_norm, noise) for _ in sizes]
+        self.outputs = [Linear(size, noise, gain=0.1) for size in sizes]
+
+    def build(self, input_shape: tuple) -> None:
+        for hidden, output in zip(self.hidden, self.outputs, strict=True):
+            hidden.build(input_shape)
+            output.build((None, hidden.linear.units))
+        if self.own is None:
+            return
+        given = tuple(self.own(tf.zeros([1, input_shape[-1]])).shape[1:])
+        if math.prod(given) != math.prod(self.shape):
+            raise UsageError(
+                f"The model's output has shape {given}, but this head needs "
+                f"({math.prod(self.shape)},). Change its last layer, or use it as a torso with "
+                "model_role='torso' or model_layer=NAME."
+            )
+
+    def call(
+        self, features: tf.Tensor, draws: Draws | None = None, training: bool = False
+    ) -> tf.Tensor:
+        if self.own is not None:
+            outputs = tf.cast(self.own(features, training=training), tf.float32)
+            return tf.reshape(outputs, [-1, *self.shape])
+        advantage, *value = (
+            output(hidden(features, draws=draws), draws=draws)
+            for hidden, output in zip(self.hidden, self.outputs, strict=True)
+        )
+        advantage = tf.reshape(advantage, [-1, *self.shape])
+        if not value:
+            return advantage
+        return value[0][:, None] + advantage - tf.reduce_mean(advantage, axis=1, keepdims=True)
+
+    def output_weights(self) -> list[keras.Variable]:
+        return [weight for output in self.outputs for weight in output.weights]

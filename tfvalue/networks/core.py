@@ -1,0 +1,39 @@
+"""The recurrent core, between any torso and any head."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfvalue.options import Options
+
+State = tuple[tf.Tensor, ...]
+
+
+class Core(keras.layers.Layer):
+    """An LSTM or GRU. Its output joins its input, so that the head sees the present directly."""
+
+    def __init__(self, options: Options, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        is_gru = options.recurrent == "gru"
+        self.cell = (keras.layers.GRUCell if is_gru else keras.layers.LSTMCell)(
+            options.recurrent_size
+        )
+        self.state_sizes = (options.recurrent_size,) * (1 if is_gru else 2)
+        self.built = True
+
+    def step(self, features: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        output, next_state = self.cell(features, list(state))
+        return tf.concat([features, output], axis=1), tuple(next_state)
+
+    def unroll(
+        self, features: tf.Tensor, state: State, is_first: tf.Tensor
+    ) -> tuple[tf.Tensor, State]:
+        """Steps through [B, T, F], clearing the state wherever an episode starts."""
+        outputs = []
+        steps = zip(tf.unstack(features, axis=1), tf.unstack(is_first, axis=1), strict=True)
+        for step_features, starts in steps:
+            state = tuple(tf.where(starts[:, None], 0.0, part) for part in state)
+            output, state = self.step(step_features, state)
+            outputs.append(output)
+        return tf.stack(outputs, axis=1), state

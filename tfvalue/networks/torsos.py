@@ -1,0 +1,123 @@
+"""Torsos: from raw observations to flat features [B, F]."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfvalue import spaces
+from tfvalue.errors import UsageError
+from tfvalue.heads.streams import Hidden
+from tfvalue.networks.convolutions import convolutions
+from tfvalue.networks.scaling import Standardize
+from tfvalue.options import Options
+
+
+class ArrayEncoder(keras.layers.Layer):
+    """Reads one array of an observation in the way that suits its kind."""
+
+    def __init__(self, spec: tf.TensorSpec, options: Options, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.spec, self.kind = spec, spaces.kind_of(spec)
+        self.is_picture = self.kind in ("board", "pixels")
+        has_known_range = (
+            self.kind == "categorical"
+            or (self.kind == "pixels" and spec.dtype == tf.uint8)
+            or (not spec.dtype.is_floating and _spans_zero_to_one(spec))
+        )
+        normalize = options.normalize_observations and not has_known_range
+        self.standardize = Standardize() if normalize else None
+        self.batch_norm = None
+        if options.batch_norm:
+            self.batch_norm = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
+        if self.is_picture:
+            shape = self.numbers(tf.zeros([1, *spec.shape], spec.dtype)).shape[1:]
+            self.convolutions = convolutions(self.kind, tuple(shape), options)
+        self.built = True
+
+    def numbers(self, array: tf.Tensor) -> tf.Tensor:
+        """The array as floats: [B, H, W, C] for a picture, else [B, F]."""
+        shape = tuple(self.spec.shape)
+        if self.kind == "categorical":
+            return _one_hot(array, self.spec)
+        if self.is_picture:
+            channels = spaces.channel_axes(shape) or ()
+            sides = [axis for axis in range(len(shape)) if axis not in channels]
+            array = tf.transpose(array, [0, *(axis + 1 for axis in (*sides, *channels))])
+            layout = [*(shape[axis] for axis in sides), math.prod(shape[at] for at in channels)]
+        else:
+            layout = [math.prod(shape)]
+        numbers = tf.cast(tf.reshape(array, [-1, *layout]), tf.float32)
+        is_byte = self.spec.dtype == tf.uint8 and np.max(getattr(self.spec, "maximum", 255)) == 255
+        return numbers * (1 / 255) if is_byte else numbers
+
+    def adapt(self, array: tf.Tensor) -> None:
+        if self.standardize is not None:
+            self.standardize.adapt(self.numbers(array))
+
+    def encode(self, array: tf.Tensor, training: bool) -> tf.Tensor:
+        numbers = self.numbers(array)
+        if self.standardize is not None:
+            numbers = self.standardize(numbers)
+        if self.batch_norm is not None:
+            numbers = self.batch_norm(numbers, training=training)
+        return self.convolutions(numbers, training=training) if self.is_picture else numbers
+
+
+class BuiltInEncoder(keras.layers.Layer):
+    """Reads each array of a nested observation and joins the results."""
+
+    def __init__(self, observation_spec: Any, options: Options, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.arrays = [ArrayEncoder(spec, options) for spec in tf.nest.flatten(observation_spec)]
+        self.built = True
+
+    def adapt(self, observation: Any) -> None:
+        for encoder, array in zip(self.arrays, tf.nest.flatten(observation), strict=True):
+            encoder.adapt(array)
+
+    def encode(self, observation: Any, training: bool) -> tf.Tensor:
+        pairs = zip(self.arrays, tf.nest.flatten(observation), strict=True)
+        return tf.concat([encoder.encode(array, training) for encoder, array in pairs], axis=1)
+
+
+class Torso(keras.layers.Layer):
+    """An encoder, then all dense layers but the head's.
+
+    An encoder is a layer with `encode(observation, training)` and `adapt(observation)`.
+    """
+
+    def __init__(self, encoder: keras.Layer, options: Options, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.encoder = encoder
+        widths = () if options.model_role == "q_network" else options.hidden[:-1]
+        self.dense = [Hidden(width, options.layer_norm) for width in widths]
+        self.built = True
+
+    def features(self, observation: Any, training: bool = False) -> tf.Tensor:
+        features = self.encoder.encode(observation, training)
+        for layer in self.dense:
+            features = layer(features)
+        return features
+
+
+def _spans_zero_to_one(spec: tf.TensorSpec) -> bool:
+    low, high = getattr(spec, "minimum", -1), getattr(spec, "maximum", 2)
+    return spec.dtype == tf.bool or bool(np.min(low) >= 0 and np.max(high) <= 1)
+
+
+def _one_hot(labels: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    low, high = (np.broadcast_to(end, spec.shape).ravel() for end in (spec.minimum, spec.maximum))
+    counts = high.astype(np.int64) - low + 1
+    if counts.sum() > spaces.MAX_CATEGORIES:
+        raise UsageError(
+            f"An observation has {counts.sum():,} labels, and the limit is "
+            f"{spaces.MAX_CATEGORIES:,}. Use a Box, or your own model with an Embedding."
+        )
+    every_label = np.concatenate([np.arange(count) for count in counts]) + np.repeat(low, counts)
+    labels = tf.reshape(tf.cast(labels, tf.int64), [-1, len(counts)])
+    if len(counts) > 1:
+        labels = tf.gather(labels, np.repeat(np.arange(len(counts)), counts), axis=1)
+    return tf.cast(tf.equal(labels, every_label), tf.float32)

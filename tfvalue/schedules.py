@@ -1,0 +1,11 @@
+"""Values that change with the step count."""
+
+import tensorflow as tf
+
+
+def linear(step: tf.Tensor, start: float, end: float, duration: int, hold: int = 0) -> tf.Tensor:
+    """`start` for `hold` steps, then a straight line over `duration` steps, then `end`."""
+    if start == end:
+        return tf.constant(start, tf.float32)
+    remaining = tf.cast(hold + duration - step, tf.float32) / max(duration, 1)
+    return end + (start - end) * tf.clip_by_value(remaining, 0.0, 1.0)
