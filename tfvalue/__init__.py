@@ -19,7 +19,7 @@ _HOMES = {
     "ValueAgent": "agents",
     "ValueNetwork": "networks",
     "create_agent": "agents",
-    "create_network": "networks",
+    "create_network": "agents",
     "load": "trainer",
     "make_environment": "environments",
 }

@@ -27,13 +27,18 @@ class Core(keras.layers.Layer):
         return tf.concat([features, output], axis=1), tuple(next_state)
 
     def unroll(
-        self, features: tf.Tensor, state: State, is_first: tf.Tensor
-    ) -> tuple[tf.Tensor, State]:
-        """Steps through [B, T, F], clearing the state wherever an episode starts."""
+        self, features: tf.Tensor, state: State, is_first: tf.Tensor, burn_in: int = 0
+    ) -> tf.Tensor:
+        """Steps through [B, T, F], clearing the state wherever an episode starts.
+
+        No gradient reaches the first `burn_in` steps.
+        """
         outputs = []
         steps = zip(tf.unstack(features, axis=1), tf.unstack(is_first, axis=1), strict=True)
-        for step_features, starts in steps:
+        for index, (step_features, starts) in enumerate(steps):
             state = tuple(tf.where(starts[:, None], 0.0, part) for part in state)
             output, state = self.step(step_features, state)
+            if index < burn_in:
+                output, state = tf.nest.map_structure(tf.stop_gradient, (output, state))
             outputs.append(output)
-        return tf.stack(outputs, axis=1), state
+        return tf.stack(outputs, axis=1)

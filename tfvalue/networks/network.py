@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfvalue import spaces
+from tfvalue import spaces, targets
 from tfvalue.errors import UsageError
 from tfvalue.heads import HEADS, DiscreteHead, DistributionalHead
 from tfvalue.heads.streams import Stream
@@ -95,6 +95,12 @@ class ValueNetwork(keras.Model):
         features, _ = self.step(observation, state)
         quantiles = self.head.quantiles(features, taus[None], None)
         return tf.transpose(quantiles, [0, 2, 1]) * self.reward_unit.size()
+
+    def preference_logits(self, features: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+        """What exploring actions are drawn from, [B, A]: uniform unless there is a preference."""
+        if self.preference is None:
+            return targets.legal(tf.zeros([tf.shape(features)[0], self.actions.size]), mask)
+        return targets.legal(self.preference(features)[:, :, 0], mask)
 
     def step(self, observation: Any, state: State, training: bool = False) -> tuple[Any, State]:
         """The head's input for one time step, and the next state."""
