@@ -1,6 +1,7 @@
 """The failures that tfvalue explains. The command prints each as one line."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable
 
 
@@ -33,3 +34,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lowercase = {name.lower(): name for name in known}
     closest = difflib.get_close_matches(word.lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[closest[0]]!r}?" if closest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """The start of another library's message, as a sentence short enough to quote."""
+    line = str(error).strip().partition("\n")[0] or type(error).__name__
+    return textwrap.shorten(line, 240, placeholder=" ..").removesuffix(".") + "."

@@ -1,0 +1,75 @@
+"""The two formats that TensorFlow loads by itself."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfvalue.export.interface import Arrays, Format, Interface, Signatures
+from tfvalue.export.replacing import NOTE
+from tfvalue.tfagents import PolicySaver, StepType, TimeStep
+
+
+class SavedModel(Format):
+    name = "savedmodel"
+    is_folder = True
+    advice = "Build it from layers that TensorFlow can trace."
+
+    def write(self, path: Path, text: str) -> None:
+        save_signatures(self.interface, path)
+        _write_note(path, text)
+
+    def open(self, path: Path) -> Signatures:
+        self._loaded = tf.saved_model.load(path)  # owns the variables
+        return self._loaded.signatures
+
+
+class SavedPolicy(Format):
+    name = "tf-agents"
+    is_folder = True
+
+    def describe(self) -> str:
+        return (
+            "policy.action(time_step, policy.get_initial_state(batch_size)) gives a PolicyStep.\n"
+            f"observation: {self.policy.time_step_spec.observation}\n"
+            f"action: {self.policy.action_spec}"
+        )
+
+    def write(self, path: Path, text: str) -> None:
+        PolicySaver(self.policy).save(str(path))
+        _write_note(path, text)
+
+    def open(self, path: Path) -> Signatures:
+        policy = tf.saved_model.load(path)
+
+        def serving_default(**inputs: Any) -> Arrays:
+            observation, state = self.interface.unpack(inputs)
+            ones = tf.ones(len(tf.nest.flatten(observation)[0]))
+            middle = tf.fill(ones.shape, StepType.MID)  # a first step would clear the state
+            step = policy.action(TimeStep(middle, ones, ones, observation), state)
+            return {"action": step.action} | self.interface.next_state(step.state)
+
+        return {"serving_default": serving_default}
+
+
+def save_signatures(interface: Interface, path: Path) -> None:
+    """Saves the signatures with only the variables that they read."""
+    signatures = {
+        name: interface.function(name).get_concrete_function() for name in interface.inputs
+    }
+    read = {id(each): each for function in signatures.values() for each in function.variables}
+    module = tf.Module()
+    module.weights = list(read.values())
+    module.tables = [
+        layer.lookup_table
+        for layer in interface.network._flatten_layers()
+        if hasattr(layer, "lookup_table")
+    ]
+    # Without this option, saving traces every signature's gradient as well.
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, path, signatures, options)
+
+
+def _write_note(folder: Path, text: str) -> None:
+    (folder / NOTE).parent.mkdir()
+    (folder / NOTE).write_text(text, encoding="utf-8")
