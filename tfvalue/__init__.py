@@ -22,6 +22,10 @@ _HOMES = {
     "create_network": "agents",
     "load": "trainer",
     "make_environment": "environments",
+    "plot": "plots",
+    "plot_distribution": "plots",
+    "record": "video",
+    "run_study": "study",
 }
 __all__ = ["TfvalueError", *_HOMES]
 
@@ -35,3 +39,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if "keras" in sys.modules:  # lets `keras.saving.load_model` read exported networks
+    __getattr__("ValueNetwork")

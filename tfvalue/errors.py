@@ -38,5 +38,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     """The start of another library's message, as a sentence short enough to quote."""
-    line = str(error).strip().partition("\n")[0] or type(error).__name__
+    # Keras puts a layer's own message in bold, inside a report on the call.
+    text = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
+    line = text.strip().partition("\n")[0] or type(error).__name__
     return textwrap.shorten(line, 240, placeholder=" ..").removesuffix(".") + "."

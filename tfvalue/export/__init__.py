@@ -23,8 +23,7 @@ FORMATS: dict[str, type[Format]] = {
 def export(
     agent: "ValueAgent",
     target: str | os.PathLike,
-    format: str | None = None,
-    *,
+    format: str | None,
     observations: Any,
     description: str = "",
 ) -> Path:

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfvalue.networks import ValueNetwork
 from tfvalue.networks.core import State
+from tfvalue.networks.own import leaf_names
 from tfvalue.tfagents import TFPolicy
 
 Arrays = dict[str, Any]
@@ -111,20 +112,13 @@ class Format:
 def _input_names(observation_spec: Any) -> list[str]:
     """A name for each array, in the order of `tf.nest`, that every format can keep as it is."""
     names: list[str] = []
-    for path in _paths(observation_spec):
-        keys = path if isinstance(observation_spec, dict) else ("observation", *path)
-        name = re.sub(r"[^A-Za-z0-9]", "_", "_".join(map(str, keys)))
+    for path in leaf_names(observation_spec):
+        if not isinstance(observation_spec, dict):
+            path = f"observation_{path}".removesuffix("_")
+        name = re.sub(r"[^A-Za-z0-9]", "_", path)
         if _RESERVED.fullmatch(name) or keyword.iskeyword(name):
             name = f"observation_{name}"
         while name.lower() in map(str.lower, names):
             name += "_"
         names.append(name)
     return names
-
-
-def _paths(spec: Any) -> Iterator[tuple]:
-    if not isinstance(spec, dict | tuple):
-        yield ()
-        return
-    for key in sorted(spec) if isinstance(spec, dict) else range(len(spec)):
-        yield from ((key, *path) for path in _paths(spec[key]))

@@ -54,6 +54,7 @@ class ValueNetwork(keras.Model):
             lambda spec: tf.zeros([1, *spec.shape], spec.dtype), observation_spec
         )
         features, _ = self.step(example, self.initial_state(1))
+        self.feature_size = features.shape[1]
         for branch in (self.head, self.preference):
             if branch is not None:
                 branch.build(tuple(features.shape))
