@@ -56,7 +56,10 @@ class RunOptions:
         None, "Where the network lives, like 'GPU:0'; none is a GPU for images, else the CPU."
     )
     threads: int | None = option(
-        None, "TensorFlow's threads per operation, for the whole process.", low=1, high=1024
+        None,
+        "TensorFlow's threads, for the whole process; 0 suits them to the network.",
+        low=0,
+        high=1024,
     )
     jit_compile: bool | None = option(None, "Use XLA; none chooses for the model.")
 

@@ -210,6 +210,9 @@ RECIPES: dict[str, tuple[str, Settings]] = {  # name: (its agent, its settings)
     ),
 }
 DEFAULT_REPLAY_BYTES = 2_500_000_000
+SMALL_UPDATE = (
+    64 * 256 * 256
+)  # up to here, handing work to a second thread costs more than it saves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -295,6 +298,9 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         implied["model_role"] = "q_network" if plain and not options.model_layer else "torso"
     if implied.get("model_role", options.model_role) == "q_network" and not options.reward_scale:
         implied["reward_scale"] = 1.0  # its outputs are already in the environment's units
+    if options.threads == 0:
+        is_small = options.batch_size * max(options.hidden) ** 2 <= SMALL_UPDATE
+        implied["threads"] = 1 if is_small and task.observations != "pixels" else None
     if options.recurrent is True:
         implied["recurrent"] = "lstm"
     if "optimizer" in given and "optimizer_kwargs" not in given:

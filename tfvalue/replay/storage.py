@@ -1,7 +1,9 @@
 """A ring of time steps in tf.Variables, with one lane for each environment."""
 
 import math
+from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 import psutil
 import tensorflow as tf
 
@@ -9,6 +11,7 @@ from tfvalue.errors import UsageError
 
 # Larger blocks come straight from the system as zero pages, and cost nothing until written.
 _LAZY_BYTES = 64 << 20
+_BLOCK_BYTES = 16 << 20
 _USABLE_MEMORY = 0.9
 
 
@@ -44,13 +47,36 @@ class Storage(tf.Module):
     def read(self, times: tf.Tensor, lanes: tf.Tensor) -> list[tf.Tensor]:
         """The rows at `times` [B, ...] of `lanes` [B, ...], which broadcast."""
         where = tf.stack([times % self.length, tf.broadcast_to(lanes, times.shape)], axis=-1)
-        rows = {name: table.gather_nd(where) for name, table in self.tables.items()}
+        rows = {name: tf.gather_nd(table.value(), where) for name, table in self.tables.items()}
         return [
             tf.reshape(
                 _from_stored(rows[table][..., start:end], spec.dtype), [*times.shape, *spec.shape]
             )
             for spec, (table, start, end) in zip(self._specs, self._places, strict=True)
         ]
+
+    def dump(self, time: int) -> dict[str, Iterator[np.ndarray]]:
+        """Each table's written part, in blocks, so that saving never needs a second copy of it."""
+
+        def blocks(table: tf.Variable) -> Iterator[np.ndarray]:
+            written = min(time, self.length)
+            size = max(_BLOCK_BYTES // (math.prod(table.shape[1:]) * table.dtype.size), 1)
+            for start in range(0, written, size):
+                yield table[start : min(start + size, written)].numpy()
+
+        return {name: blocks(table) for name, table in self.tables.items()}
+
+    def load(self, dumped: Mapping[str, Iterable[np.ndarray]]) -> None:
+        # Outside XLA, one sparse write would make every later read copy the whole table.
+        @tf.function(jit_compile=True, autograph=False)
+        def write(name: str, times: tf.Tensor, block: tf.Tensor) -> None:
+            self.tables[name].scatter_nd_update(times[:, None], block)
+
+        for name, blocks in dumped.items():
+            start = 0
+            for block in blocks:
+                write(name, np.arange(start, start + len(block)), block)
+                start += len(block)
 
 
 def _stored_type(dtype: tf.DType) -> tf.DType:

@@ -20,7 +20,7 @@ class SumTree(tf.Module):
         return tf.reduce_sum(self.levels[-1])
 
     def get(self, indices: tf.Tensor) -> tf.Tensor:
-        return self.levels[0].gather_nd(_split(indices))
+        return tf.gather_nd(self.levels[0].value(), _split(indices))
 
     def set(self, indices: tf.Tensor, weights: tf.Tensor) -> None:
         for level in self.levels:

@@ -61,6 +61,7 @@ class UniformReplay(ReplayBuffer):
             self._build_index()
         self._compiled_add = tf.function(self._add, jit_compile=True, autograph=False)
         self._compiled_sample = tf.function(self._sample, jit_compile=True, autograph=False)
+        self._compiled_spread = tf.function(self._spread, jit_compile=True, autograph=False)
 
     def sample(
         self, batch_size: int, num_steps: int | None = None
@@ -72,6 +73,11 @@ class UniformReplay(ReplayBuffer):
             )
         with tf.device(HOST):
             return self._compiled_sample(batch_size, num_steps or self.num_steps)
+
+    def spread(self, count: int) -> Trajectory:
+        """Rows [count, 1] from oldest to newest, without disturbing the random draws."""
+        with tf.device(HOST):
+            return self._compiled_spread(count)
 
     def can_sample(self) -> tf.Tensor:
         first, end = self._start_range()
@@ -137,9 +143,14 @@ class UniformReplay(ReplayBuffer):
     def _sample(self, count: int, num_steps: int) -> tuple[Trajectory, SampleInfo]:
         info = self._draw(count, self.random.next())
         times = info.ids[:, None] // self.batch_size + tf.range(num_steps, dtype=tf.int64)
-        return self.rows(times, info.ids[:, None] % self.batch_size), info
+        return self._rows(times, info.ids[:, None] % self.batch_size), info
 
-    def rows(self, times: tf.Tensor, lanes: tf.Tensor) -> Trajectory:
+    def _spread(self, count: int) -> Trajectory:
+        places = tf.range(count, dtype=tf.int64)[:, None]
+        oldest = self._oldest_start()
+        return self._rows(oldest + places * (self.time - oldest) // count, places % self.batch_size)
+
+    def _rows(self, times: tf.Tensor, lanes: tf.Tensor) -> Trajectory:
         """The rows at `times` [B, T] of the environments `lanes` [B, 1]."""
         rows = self._read(times, lanes)
         if self.frame_stack == 1:
@@ -203,7 +214,7 @@ class UniformReplay(ReplayBuffer):
     def _gather_all(self) -> Trajectory:
         times = tf.range(self._oldest_start(), self.time)
         lanes = tf.range(self.batch_size, dtype=tf.int64)[:, None]
-        return self.rows(times + tf.zeros_like(lanes), lanes)
+        return self._rows(times + tf.zeros_like(lanes), lanes)
 
     def _clear(self) -> None:
         for variable in (self.time, *self._index_state().values()):

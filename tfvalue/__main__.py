@@ -1,0 +1,5 @@
+import sys
+
+from tfvalue.cli import main
+
+sys.exit(main())

@@ -1,0 +1,22 @@
+"""The `tfvalue` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from tfvalue.cli import commands
+from tfvalue.cli.parser import make_parser
+from tfvalue.errors import TfvalueError, UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    # As `python -m` does, so that "my_module:MyEnv-v0" finds my_module.py here.
+    sys.path.append(os.curdir)
+    try:
+        return getattr(commands, arguments.command)(arguments) or 0
+    except TfvalueError as error:
+        print(f"tfvalue: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,91 @@
+"""The command's arguments. Nothing here loads TensorFlow."""
+
+import argparse
+from typing import NoReturn
+
+import tfvalue
+from tfvalue.recipes import AGENTS, RECIPES
+
+FORMATS = ("savedmodel", "keras", "litert", "onnx", "tf-agents")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="tfvalue", description=tfvalue.__doc__)
+    parser.add_argument("--version", action="version", version=tfvalue.__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, help: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+
+    def run_command(name: str, help: str, takes_best: bool = True) -> argparse.ArgumentParser:
+        added = command(name, help)
+        added.add_argument("folder", metavar="DIR", help="a run folder")
+        added.add_argument("--env", help="the environment's id, if the run cannot make it")
+        _add_trust(added)
+        if takes_best:
+            added.add_argument("--best", action="store_true", help="the best agent, not the latest")
+        return added
+
+    train = command("train", "Train an agent, score it and export it.")
+    train.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:id for your own")
+    train.add_argument("--agent", metavar="NAME", help=", ".join(AGENTS))
+    train.add_argument("--steps", metavar="N", help="environment steps")
+    train.add_argument("--seed", metavar="S")
+    train.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
+    train.add_argument("--model", metavar="FILE", help="your own .keras or .h5 model")
+    _add_trust(train)
+    train.add_argument("--recipe", metavar="NAME", help=", ".join(["paper", *RECIPES]))
+    train.add_argument("--config", metavar="FILE.toml", help="options; the command line wins")
+    train.add_argument("--transitions", metavar="FILE.npz", help="logged steps to start from")
+    _add_set(train)
+
+    resume = run_command("resume", "Go on training from the last checkpoint.", takes_best=False)
+    resume.add_argument("--steps", metavar="N", help="a new total budget")
+    _add_set(resume)
+
+    evaluate = run_command("evaluate", "Score a run's agent.")
+    evaluate.add_argument("--episodes", metavar="N", default="20")
+    evaluate.add_argument("--seed", metavar="S", help="of the first episode")
+    evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    export = run_command("export", "Write a run's greedy policy, checked against the agent.")
+    export.add_argument("target", metavar="TARGET")
+    export.add_argument("--format", choices=FORMATS, help="default: by the target's suffix")
+
+    plot = command("plot", "Draw learning curves, or one run's return distributions.")
+    plot.add_argument("folders", metavar="DIR", nargs="+")
+    plot.add_argument("--out", metavar="FILE", default="plot.png")
+    plot.add_argument("--distribution", action="store_true", help="returns at a first observation")
+
+    record = run_command("record", "Film a run's agent.")
+    record.add_argument("--out", metavar="FILE", help="a .gif or .mp4 (default: DIR/episode.gif)")
+    record.add_argument("--episodes", metavar="N", default="1")
+
+    study = command("study", "Run environments x agents x options x seeds, and report.")
+    study.add_argument("file", metavar="STUDY.toml")
+    study.add_argument("--out", metavar="DIR", required=True)
+    study.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler")
+    study.add_argument("--workers", metavar="N", type=int, help="local processes")
+
+    command("options", "List every option.")
+    return parser
+
+
+def _add_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        metavar="OPTION=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="any of `tfvalue options`",
+    )
+
+
+def _add_trust(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trust-model", action="store_true", help="let a model file run its code")

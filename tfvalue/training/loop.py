@@ -1,0 +1,114 @@
+"""The environments, replay and driver around one agent, and their share of a checkpoint."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfvalue.agents import ValueAgent
+from tfvalue.agents.placement import HOST
+from tfvalue.drivers import CompiledDriver
+from tfvalue.environments import Environment
+from tfvalue.errors import DivergenceError
+from tfvalue.replay import UniformReplay
+from tfvalue.runs.archive import Archive, Entry
+from tfvalue.training.cycle import Cycle
+
+
+class Loop:
+    def __init__(self, agent: ValueAgent, env: Environment) -> None:
+        self.agent, self.env = agent, env
+        with tf.device(HOST):
+            self.cycle = Cycle(agent, env.batch_size)
+        self.replay = self.cycle.replay
+        # One XLA call cannot reach variables on two devices, nor hold a buffer that it may not know.
+        fused = agent.uses_xla and agent.device == HOST and isinstance(self.replay, UniformReplay)
+        self.driver = CompiledDriver(
+            env,
+            agent.collect_policy,
+            learn=self.cycle,
+            compile=agent.compile if fused else lambda function: function,
+        )
+
+    def run(self, steps: int) -> None:
+        self.driver.run(num_steps=steps)
+        planned = self.driver.planned
+        assert planned is not None
+        if not (self.cycle.is_finite() and np.isfinite(planned.action).all()):
+            raise self._divergence("loss")
+
+    def metrics(self) -> dict[str, float]:
+        """The learning columns of a log row. Means are over the updates since the last one."""
+        agent = self.agent
+        scheduled = {
+            **agent.collect_policy.explorer.metrics(agent.env_steps),
+            "learning_rate": agent.learner.descent.optimizer.learning_rate,
+        }
+        if agent.options.prioritized:
+            scheduled["importance"] = self.cycle.importance()
+        return {
+            **self.cycle.episodes.summary(),
+            **self.cycle.take_metrics(),
+            **{name: float(value) for name, value in scheduled.items()},
+            "replay_size": int(self.replay.num_frames()),
+            "updates": int(agent.train_step_counter),
+        }
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        """All that must be saved to go on exactly."""
+        for name, variable in self.agent.state().items():
+            array = variable.numpy()
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise self._divergence("weights")
+            yield f"agent/{name}", array
+        for name, variable in self._variables().items():
+            yield name, variable.numpy()
+        for name, array in self.env.state().items():
+            yield f"environment/{name}", array
+        for index, tensor in enumerate(tf.nest.flatten(self.driver.planned or ())):
+            yield f"planned/{index}", tensor.numpy()
+        if isinstance(self.replay, UniformReplay):
+            for name, blocks in self.replay.storage.dump(int(self.replay.time)).items():
+                yield f"rows/{name}", blocks
+
+    def restore(self, checkpoint: Archive) -> None:
+        checkpoint.assign(self.agent.state(), "agent/")
+        checkpoint.assign(self._variables())
+        self.env.restore(checkpoint.group("environment/"))
+        planned = checkpoint.group("planned/")
+        if planned:
+            tensors = [tf.constant(planned[str(index)]) for index in range(len(planned))]
+            structure = self.agent.collect_policy.policy_step_spec
+            self.driver.planned = tf.nest.pack_sequence_as(structure, tensors)
+        if isinstance(self.replay, UniformReplay):
+            storage = self.replay.storage
+            storage.load({name: checkpoint.blocks(f"rows/{name}") for name in storage.tables})
+
+    def observations(self, count: int) -> Any:
+        """Real observations, spread over the replay, for exports to check themselves on."""
+        replay = self.replay
+        if not (isinstance(replay, UniformReplay) and replay.time > 0):
+            rows = self.env.current_time_step()
+            return tf.nest.map_structure(np.asarray, rows.observation)
+        return tf.nest.map_structure(
+            lambda rows: rows.numpy()[:, 0], replay.spread(count).observation
+        )
+
+    def _variables(self) -> Mapping[str, tf.Variable]:
+        replay = self.replay
+        own = (
+            replay.state()
+            if isinstance(replay, UniformReplay)
+            else dict(enumerate(replay.variables))
+        )
+        return {
+            **{f"replay/{name}": variable for name, variable in own.items()},
+            **{f"cycle/{name}": variable for name, variable in self.cycle.state().items()},
+        }
+
+    def _divergence(self, what: str) -> DivergenceError:
+        return DivergenceError(
+            f"The {what} became NaN or infinite at step {int(self.agent.env_steps):,}. "
+            "Try a lower learning_rate, or the default reward_scale and clipping."
+        )

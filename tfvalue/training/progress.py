@@ -1,0 +1,30 @@
+"""The progress bar."""
+
+import math
+import sys
+
+from tqdm import tqdm
+
+from tfvalue.runs.logs import Row
+
+
+class Progress(tqdm):
+    monitor_interval = 0  # no background thread
+
+    def __init__(self, step: int, goal: int, shown: bool) -> None:
+        is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        super().__init__(
+            total=goal,
+            initial=step,
+            disable=not shown,
+            mininterval=0.2 if is_live else 10,  # spare log files
+            unit=" steps",
+            unit_scale=True,
+            bar_format="{percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt}{postfix}, "
+            "{rate_noinv_fmt}, {remaining} left",
+        )
+
+    def show(self, step: int, rows: list[Row]) -> None:
+        if rows and not math.isnan(rows[-1]["return"]):
+            self.set_postfix_str(f"return {rows[-1]['return']:.4g}", refresh=False)
+        self.update(min(step, self.total) - self.n)
