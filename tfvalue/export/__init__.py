@@ -2,18 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfvalue import quiet
+from tfvalue.agents import ValueAgent
 from tfvalue.errors import ExportError, TfvalueError, UsageError, first_line, suggestion
 from tfvalue.export import replacing
 from tfvalue.export.checks import check
 from tfvalue.export.files import KerasFile, LiteRT, Onnx
 from tfvalue.export.folders import SavedModel, SavedPolicy
-from tfvalue.export.interface import Format, Interface
-
-if TYPE_CHECKING:
-    from tfvalue.agents import ValueAgent
+from tfvalue.export.interface import Format
 
 FORMATS: dict[str, type[Format]] = {
     kind.name: kind for kind in (SavedModel, KerasFile, LiteRT, Onnx, SavedPolicy)
@@ -21,7 +19,7 @@ FORMATS: dict[str, type[Format]] = {
 
 
 def export(
-    agent: "ValueAgent",
+    agent: ValueAgent,
     target: str | os.PathLike,
     format: str | None,
     observations: Any,
@@ -35,7 +33,7 @@ def export(
         description: What else a user must know of the input. It is kept inside the export.
     """
     target = Path(target).expanduser()
-    writer = choose_format(target, format)(agent.policy, Interface(agent.network))
+    writer = choose_format(target, format)(agent.network)
     heading = f"tfvalue {writer.name} export"
     text = "\n\n".join(filter(None, [heading, writer.describe(), description])) + "\n"
     with replacing.staged(target, heading, writer.is_folder) as staging:

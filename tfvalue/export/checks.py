@@ -61,12 +61,12 @@ def _answers(
     for _step in range(2 if state else 1):  # the second starts from a state that is not zero
         inputs |= state
         given, live = exported["serving_default"](**inputs), interface.serving_default(**inputs)
-        action = given.pop("action")
-        yield from ((name, given[name], live[name]) for name in given)
+        given = {"q_values": live.get("q_values")} | given  # TF-Agents' format has none
+        yield from ((name, given[name], live[name]) for name in live if name != "action")
         if isinstance(interface.network.head, DiscreteHead):
-            _compare_actions(interface, inputs, action, live["action"])
+            _compare_actions(interface, inputs, given["action"], live["action"])
         else:
-            yield "action", action, live["action"]
+            yield "action", given["action"], live["action"]
         state = {name: live[f"next_{name}"].numpy() for name in state}
     if "quantiles" in exported:
         # C51's quantiles jump by a whole atom wherever rounding moves a probability past a tau.

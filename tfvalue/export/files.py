@@ -26,11 +26,10 @@ class KerasFile(Format):
     advice = "Give your layers a get_config, or export a SavedModel."
 
     def describe(self) -> str:
-        return (
-            "import tfvalue, then keras.saving.load_model(path) gives a tfvalue.ValueNetwork.\n"
-            f"observation: {self.interface.network.observation_spec}\n"
-            f"action: {self.interface.network.actions.spec}"
+        call = (
+            "After `import keras, tfvalue`, keras.saving.load_model gives a tfvalue.ValueNetwork."
         )
+        return f"{call}\n{self.interface.describe_spaces()}"
 
     def write(self, path: Path, text: str) -> None:
         self.interface.network.save(path)

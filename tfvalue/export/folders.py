@@ -1,13 +1,17 @@
 """The two formats that TensorFlow loads by itself."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from tfvalue.agents import GreedyPolicy
+from tfvalue.errors import ExportError
 from tfvalue.export.interface import Arrays, Format, Interface, Signatures
 from tfvalue.export.replacing import NOTE
-from tfvalue.tfagents import PolicySaver, StepType, TimeStep
+from tfvalue.networks.own import leaf_names
+from tfvalue.tfagents import PolicySaver, StepType, TimeStep, time_step_spec
 
 
 class SavedModel(Format):
@@ -24,19 +28,31 @@ class SavedModel(Format):
         return self._loaded.signatures
 
 
+class ActingPolicy(GreedyPolicy):
+    """Has no `distribution`, which only a process with TensorFlow Probability could load."""
+
+    def _distribution(self, time_step: TimeStep, policy_state: Any) -> Any:
+        raise NotImplementedError
+
+
 class SavedPolicy(Format):
     name = "tf-agents"
     is_folder = True
 
     def describe(self) -> str:
-        return (
-            "policy.action(time_step, policy.get_initial_state(batch_size)) gives a PolicyStep.\n"
-            f"observation: {self.policy.time_step_spec.observation}\n"
-            f"action: {self.policy.action_spec}"
-        )
+        call = "policy.action(time_step, policy.get_initial_state(batch_size)) gives a PolicyStep."
+        return f"{call}\n{self.interface.describe_spaces()}"
 
     def write(self, path: Path, text: str) -> None:
-        PolicySaver(self.policy).save(str(path))
+        network = self.interface.network
+        spec = network.observation_spec
+        for name in leaf_names(spec):
+            if not re.fullmatch(r"[\w./-]*", name, re.ASCII):
+                raise ExportError(
+                    f"PolicySaver names inputs by their keys, and TensorFlow cannot take {name!r} "
+                    f"as a name. {self.advice}"
+                )
+        PolicySaver(ActingPolicy(time_step_spec(spec), network)).save(str(path))
         _write_note(path, text)
 
     def open(self, path: Path) -> Signatures:

@@ -11,7 +11,6 @@ import tensorflow as tf
 from tfvalue.networks import ValueNetwork
 from tfvalue.networks.core import State
 from tfvalue.networks.own import leaf_names
-from tfvalue.tfagents import TFPolicy
 
 Arrays = dict[str, Any]
 Signatures = Mapping[str, Callable[..., Arrays]]  # each is called with keyword arguments
@@ -86,6 +85,15 @@ class Interface:
                 lines.append(f"  {side:6} {name}: {array.dtype.name} [{', '.join(map(str, axes))}]")
         return "\n".join(lines)
 
+    def describe_spaces(self) -> str:
+        """For the formats that take an observation as the nest that it is."""
+        network = self.network
+        nests = {"observation": network.observation_spec, "action": network.actions.spec}
+        return "\n".join(
+            f"  {name}: {tf.nest.map_structure(_batched_type, nest)}"
+            for name, nest in nests.items()
+        )
+
 
 class Format:
     """One way of writing a policy, and of running what was written."""
@@ -95,8 +103,8 @@ class Format:
     is_folder: ClassVar[bool] = False
     advice: ClassVar[str] = "Export a SavedModel instead."  # for a model that it cannot hold
 
-    def __init__(self, policy: TFPolicy, interface: Interface) -> None:
-        self.policy, self.interface = policy, interface
+    def __init__(self, network: ValueNetwork) -> None:
+        self.interface = Interface(network)
 
     def describe(self) -> str:
         return "\n\n".join(map(self.interface.describe, self.interface.inputs))
@@ -107,6 +115,10 @@ class Format:
 
     def open(self, path: Path) -> Signatures:
         raise NotImplementedError
+
+
+def _batched_type(spec: tf.TensorSpec) -> str:
+    return f"{spec.dtype.name} [{', '.join(map(str, ['batch', *spec.shape]))}]"
 
 
 def _input_names(observation_spec: Any) -> list[str]:

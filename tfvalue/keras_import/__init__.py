@@ -20,7 +20,7 @@ __all__ = ["build_network", "save_model"]
 
 
 def build_network(observation_spec: Any, action_spec: Any, options: Options) -> ValueNetwork:
-    """The agent's network. In its `options`, `model` and `head_model` are Keras 3 models or None."""
+    """The agent's network, whose `options.model` and `.head_model` are Keras 3 models or None."""
     build = functools.partial(ValueNetwork, observation_spec, action_spec)
     if options.model is not None:
         mask_key = spaces.mask_key(observation_spec, options.action_mask)

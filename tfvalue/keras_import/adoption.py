@@ -31,8 +31,9 @@ def adopt(
     """A network with the saved one's shape and weights, and the caller's way of learning."""
     _check_options(saved.options, options)
     shaping = {name: getattr(saved.options, name) for name in SHAPING}
-    ours, theirs = _spaces(observation_spec, action_spec), _spaces(
-        saved.observation_spec, saved.actions.spec
+    ours, theirs = (
+        _spaces(observation_spec, action_spec),
+        _spaces(saved.observation_spec, saved.actions.spec),
     )
     if ours != theirs:
         raise UsageError(f"The exported network is for {theirs}, but the environment has {ours}.")
@@ -55,12 +56,14 @@ def adopt(
 def _check_options(saved: Options, asked: Options) -> None:
     if asked.model_layer or asked.head_model is not None:
         raise UsageError("An exported network is used whole. Drop model_layer and head_model.")
-    if asked.head != saved.head or bool(asked.recurrent) != bool(saved.recurrent):
-        name = next((n for n, its in AGENTS.items() if its.get("head", "q") == saved.head), None)
+    kind = saved.head, bool(saved.recurrent)
+    if (asked.head, bool(asked.recurrent)) != kind:
+        kinds = {name: (its.get("head", "q"), "recurrent" in its) for name, its in AGENTS.items()}
+        alike = [f"the agent {name}" for name in kinds if kinds[name] == kind]
         raise UsageError(
             f"The exported network has head={saved.head} and recurrent={saved.recurrent}, but this "
             f"agent has head={asked.head} and recurrent={asked.recurrent}. "
-            f"Choose an agent like it, such as {name}{' with recurrent=true' * bool(saved.recurrent)}."
+            f"Use {alike[0] if alike else 'the same options'}."
         )
     for switch in SWITCHES:
         if getattr(asked, switch) and not getattr(saved, switch):

@@ -95,7 +95,9 @@ def _layer(old: Any) -> Any:
         return OPERATIONS[old.symbol]
     if type(old) is tf_keras.layers.Lambda:
         shape = old.get_output_shape_at(0)[1:] if old.built else None
-        return keras.layers.Lambda(old.function, shape, arguments=old.arguments, name=_name(old.name))
+        return keras.layers.Lambda(
+            old.function, shape, arguments=old.arguments, name=_name(old.name)
+        )
     if type(old) is not getattr(tf_keras.layers, kind, None) or not hasattr(keras.layers, kind):
         raise _cannot_convert(f"Keras 3 has no counterpart of its layer {old.name!r}")
     config = _updated({"class_name": kind, "config": old.get_config()})["config"]
@@ -104,7 +106,9 @@ def _layer(old: Any) -> Any:
 
 def _updated(serialized: Any) -> Any:
     """A serialised layer without the arguments that Keras 3 dropped. Anything else is unchanged."""
-    if not (isinstance(serialized, dict) and hasattr(keras.layers, serialized.get("class_name", ""))):
+    if not (
+        isinstance(serialized, dict) and hasattr(keras.layers, serialized.get("class_name", ""))
+    ):
         return serialized
     kind, config = serialized["class_name"], dict(serialized["config"])
     config["name"] = _name(config["name"])

@@ -44,7 +44,9 @@ def cut(model: keras.Model, name: str) -> keras.Model:
         hint = suggestion(name, names) or f" Its last are {', '.join(names[-12:])}."
         raise UsageError(f"The model has no layer named {name!r}.{hint}")
     # `layer.output` is that of its first call, which may belong to another model.
-    calls = (node for depth in sorted(graph._nodes_by_depth) for node in graph._nodes_by_depth[depth])
+    calls = (
+        node for depth in sorted(graph._nodes_by_depth) for node in graph._nodes_by_depth[depth]
+    )
     outputs = next(node.outputs for node in calls if node.operation.name == name)
     needed = _sources(outputs)
     inputs = graph.input

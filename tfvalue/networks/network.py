@@ -12,7 +12,7 @@ from tfvalue.errors import UsageError
 from tfvalue.heads import HEADS, DiscreteHead, DistributionalHead
 from tfvalue.heads.streams import Stream
 from tfvalue.networks.core import Core, State
-from tfvalue.networks.own import OwnEncoder
+from tfvalue.networks.own import OwnEncoder, restore_model
 from tfvalue.networks.pairings import check_pairings
 from tfvalue.networks.scaling import RewardUnit
 from tfvalue.networks.torsos import BuiltInEncoder, Torso
@@ -156,7 +156,7 @@ class ValueNetwork(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ValueNetwork":
-        models = keras.saving.deserialize_keras_object(config["models"])
+        models = {name: restore_model(saved) for name, saved in config["models"].items()}
         options = keras.saving.deserialize_keras_object(config["options"])
         return cls(
             spaces.spec_from_data(config["observations"]),

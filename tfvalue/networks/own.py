@@ -1,4 +1,4 @@
-"""A user's Keras model as the encoder. Observations reach it raw, in the layout that it declares."""
+"""A user's Keras model as the encoder. Observations reach it raw, in the layout it declares."""
 
 import math
 from typing import Any
@@ -104,6 +104,19 @@ class OwnEncoder(keras.layers.Layer):
                 f"{', '.join(str(each.shape) for each in outputs)}. Pick one with model_layer=NAME."
             )
         return math.prod(outputs[0].shape[1:])
+
+
+def restore_model(serialized: dict[str, Any] | None) -> keras.Model | None:
+    """Builds the model at once. Keras would wait for the network that holds it, which calls it."""
+    if serialized is None:
+        return None
+    model = keras.saving.deserialize_keras_object(serialized)
+    for layer in reversed(model._flatten_layers()):
+        if isinstance(layer, keras.Sequential) and not layer.built:
+            layer._maybe_rebuild()
+    if not model.built:
+        model.build_from_config(serialized.get("build_config"))
+    return model
 
 
 def leaf_names(nest: Any) -> list[str]:
