@@ -1,0 +1,73 @@
+"""The program that takes one run of a study from wherever it stands to its score."""
+
+import _thread
+import dataclasses
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+import filelock
+import numpy as np
+
+import tfvalue
+from tfvalue.errors import TfvalueError
+from tfvalue.runs import RunFolder
+from tfvalue.runs.files import replacing
+from tfvalue.study.job import Job
+
+SECONDS_TO_SAVE = 60
+
+
+def main() -> None:
+    job = Job.from_json(sys.stdin.buffer.readline())
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs inherit "ignore".
+    threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    try:
+        # The run's last process may still be saving, or another study may have it.
+        with filelock.FileLock(job.lock_file):
+            if not job.score_file.exists():
+                finish(job)
+    except Exception as error:
+        text = str(error) if isinstance(error, TfvalueError) else repr(error)
+        job.failure_file.write_text(text, encoding="utf-8")
+        raise
+
+
+def finish(job: Job) -> None:
+    run = job.run
+    if RunFolder(job.folder).exists():
+        trainer = tfvalue.load(job.folder, env=run.env)
+    else:
+        shutil.rmtree(job.folder, ignore_errors=True)  # what a process killed at its start left
+        options = run.options | {"seed": run.seed, "progress": False}
+        trainer = tfvalue.Trainer(run.env, run.agent, out=job.folder, **options)
+    print(f"Process {os.getpid()} starts at step {trainer.step}.")
+    if not _stopped_at_target(trainer):
+        trainer.train()
+    score = dataclasses.asdict(trainer.evaluate(episodes=job.episodes)) | {"step": trainer.step}
+    with replacing(job.score_file) as file:
+        file.write(json.dumps(score).encode())
+
+
+def _stopped_at_target(trainer: Any) -> bool:
+    """Such a run is complete, though `train` would take it further."""
+    target, evaluations = trainer.options.target_score, RunFolder(trainer.out).evaluations()
+    means = evaluations.get("mean", np.empty(0))[evaluations["step"] == trainer.step]
+    return target is not None and bool((means >= target).any())
+
+
+def _stop_when_input_closes() -> None:
+    """Which it does when the study is interrupted, and when the worker that started us dies."""
+    os.read(sys.stdin.fileno(), 1)
+    _thread.interrupt_main()
+    time.sleep(SECONDS_TO_SAVE)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
