@@ -12,6 +12,7 @@ import tfvalue
 from tfvalue.errors import RunError, UsageError
 from tfvalue.plots import plot, plot_distribution
 from tfvalue.plots.bootstrap import estimate, interquartile_mean, mean_band
+from tfvalue.plots.curves import Curve, pool
 from tfvalue.plots.distributions import TAUS, draw_distributions
 from tfvalue.runs import RunFolder
 
@@ -54,6 +55,11 @@ def test_a_band_covers_only_the_runs_that_have_values():
     nan = np.nan
     band = mean_band(np.array([[0, 2, 7, nan], [4, 2, nan, nan]]))
     np.testing.assert_array_equal(band, [[2, 2, 7, nan], [0, 2, nan, nan], [4, 2, nan, nan]])
+
+
+def test_seeds_that_log_a_few_steps_apart_leave_no_spike_at_the_ends():
+    curves = [Curve(np.array([100, 200]) + late, np.full(2, late)) for late in (0, 6)]
+    assert pool(curves)[1][0].tolist() == [3, 3, 3, 3]
 
 
 def test_seeds_are_pooled_and_settings_named_by_what_differs(tmp_path):

@@ -75,7 +75,9 @@ def record(
         file = stack.enter_context(saving(target)) if target else None
         draft = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"video{suffix}")
         fps = fps or _natural_fps(trainer)
-        moments = play(trainer.source, trainer.options, trainer.actor, episodes, seed, render=True)
+        moments: Any = play(
+            trainer.source, trainer.options, trainer.actor, episodes, seed, render=True
+        )
         stack.enter_context(contextlib.closing(moments))
         images = _images(itertools.islice(moments, max_frames), returns)
         frames = (_write_gif if suffix == ".gif" else _write_mp4)(draft, images, fps)

@@ -27,14 +27,19 @@ class Curve(NamedTuple):
         known = np.isfinite(values)
         return cls(steps[known], values[known])
 
+    def at(self, steps: np.ndarray) -> np.ndarray:
+        """NaN beyond the ends, with some slack, since seeds log a few steps apart."""
+        slack = np.median(np.diff(self.steps, prepend=0)) / 2
+        within = (self.steps[0] - slack <= steps) & (steps <= self.steps[-1] + slack)
+        return np.where(within, np.interp(steps, *self), np.nan)
+
 
 def pool(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     """Shared steps, and [mean, low, high] at each, over the runs that have values around there."""
     steps = np.unique(np.concatenate([curve.steps for curve in curves]))
     if len(curves) > 1 and len(steps) > MOST_POINTS:
         steps = np.linspace(steps[0], steps[-1], MOST_POINTS)
-    aligned = [np.interp(steps, *curve, left=np.nan, right=np.nan) for curve in curves]
-    return steps, mean_band(np.array(aligned))
+    return steps, mean_band(np.array([curve.at(steps) for curve in curves]))
 
 
 def draw_curves(

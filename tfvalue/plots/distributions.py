@@ -61,6 +61,7 @@ def _first_quantiles(trainer: Any) -> np.ndarray:
     source, actor = trainer.source, trainer.actor
     # An environment object that cannot be copied is borrowed from training, and put back.
     lender = trainer.driver.env if source.fixed_num_envs else None
-    with contextlib.closing(play(source, trainer.options, actor, 1, 0, lender)) as moments:
+    moments: Any = play(source, trainer.options, actor, 1, 0, lender)
+    with contextlib.closing(moments):
         first = next(moments)
         return actor.quantiles(first.observation, actor.initial_state(len(first.reward)), TAUS)[0]

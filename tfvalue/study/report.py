@@ -18,7 +18,7 @@ MOST_DRAWN = len(COLORS)
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; background: #fff;
-  max-width: 1040px; margin: 40px auto; padding: 0 20px; overflow-wrap: break-word }
+  max-width: 900px; margin: 40px auto; padding: 0 20px; overflow-wrap: break-word }
 h1 { margin: 0; font-size: 28px }
 h2 { margin: 40px 0 4px; font-size: 19px }
 p { margin: 4px 0 14px; color: #52606d; max-width: 80ch }
@@ -85,6 +85,8 @@ def _aggregate(study: Study, scores: Scores) -> list[Markup]:
         note += f" Scores are first scaled to run from 0 to 1: {'; '.join(spans)}."
     if len(means) < len(scores.variants):
         note += " Variants with no score in some environment are left out."
+    if len(means) > MOST_DRAWN:
+        note += f" The chart shows the {MOST_DRAWN} best."
     section = [tag("h2", "Interquartile mean"), tag("p", note)]
     if means:
         best = dict(list(means.items())[:MOST_DRAWN])
