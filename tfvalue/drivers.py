@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfvalue.environments import Environment
+from tfvalue.environments.environment import Environment, HostEnvironment
 from tfvalue.tfagents import (
     Driver,
     PolicyStep,
@@ -24,7 +24,7 @@ class CompiledDriver(Driver):
         num_steps: Steps per `run`, summed over the environments. Resets do not count.
         learn: Called in the graph with each Trajectory, after the observers and before the next
             action is chosen. It returns whether to go on.
-        compile: Wraps `learn` and the next action together, say to make them one XLA call.
+        fuse: Compile `learn` and the next action together, as one XLA call.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class CompiledDriver(Driver):
         transition_observers: Sequence[Callable[[Any], Any]] | None = None,
         num_steps: int = 1,
         learn: Callable[[Trajectory], tf.Tensor] | None = None,
-        compile: Callable[[Callable], Callable] = lambda function: function,
+        fuse: bool = False,
     ) -> None:
         super().__init__(env, policy, observers, transition_observers)
         self.num_steps = num_steps
@@ -43,7 +43,10 @@ class CompiledDriver(Driver):
         # waits here between runs, so that how a run is cut into calls changes nothing.
         self.planned: PolicyStep | None = None
         self._learn = learn
-        self._react = compile(self._learn_and_act)
+        self._is_fused = fuse
+        self._react = self._learn_and_act
+        if fuse:
+            self._react = tf.function(self._react, jit_compile=True, autograph=False)
         self._loops: dict[tuple[int, ...], Any] = {}
 
     def run(
@@ -82,11 +85,10 @@ class CompiledDriver(Driver):
         return sum(loop.experimental_get_tracing_count() for loop in self._loops.values())
 
     def _executor(self) -> str:
-        """Staying on the calling thread is faster, and is what many environments need."""
-        one_device = len(tf.config.list_logical_devices()) == 1 or all(
-            variable.device.endswith("CPU:0") for variable in self.policy.variables()
-        )
-        return "SINGLE_THREADED_EXECUTOR" if one_device and tf.executing_eagerly() else ""
+        """The single-threaded executor is faster, but deadlocks on nested plain-graph functions."""
+        is_flat = self._is_fused and not self.observers and not self.transition_observers
+        is_ours = isinstance(self.env, HostEnvironment) and tf.executing_eagerly()
+        return "SINGLE_THREADED_EXECUTOR" if is_flat and is_ours else ""
 
     def _loop(self) -> Any:
         """Traced anew if observers were added."""

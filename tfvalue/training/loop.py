@@ -24,15 +24,11 @@ class Loop:
         self.replay = self.cycle.replay
         # One XLA call cannot reach variables on two devices, nor hold a buffer that it may not know.
         fused = agent.uses_xla and agent.device == HOST and isinstance(self.replay, UniformReplay)
-        self.driver = CompiledDriver(
-            env,
-            agent.collect_policy,
-            learn=self.cycle,
-            compile=agent.compile if fused else lambda function: function,
-        )
+        self.driver = CompiledDriver(env, agent.collect_policy, learn=self.cycle, fuse=fused)
 
     def run(self, steps: int) -> None:
-        self.driver.run(num_steps=steps)
+        with tf.device(HOST):
+            self.driver.run(num_steps=steps)
         planned = self.driver.planned
         assert planned is not None
         if not (self.cycle.is_finite() and np.isfinite(planned.action).all()):
