@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-import tfvalue
 from benchmarks import harness, runtimes, tables
 
 BATCH_SIZES = (1, 256)
@@ -35,13 +34,13 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=1_000)
     arguments = parser.parse_args()
 
-    trainer = tfvalue.Trainer(arguments.env, arguments.agent, steps=1_000, progress=False).train()
+    from tfvalue import Trainer  # not at the top: the timed processes import this module too
     from tfvalue.export import FORMATS
 
+    trainer = Trainer(arguments.env, arguments.agent, steps=1_000, progress=False).train()
     size = max(BATCH_SIZES)
-    rows, _ = trainer.replay.get_next(size, trainer.agent.train_sequence_length)
     state = trainer.agent.network.initial_state(size)
-    arrays = {"observation": rows.observation[:, 0]}
+    arrays = {"observation": trainer.replay.spread(size).observation}
     arrays |= {f"state_{at}": part for at, part in enumerate(state)}
     table = []
     with tempfile.TemporaryDirectory() as folder:

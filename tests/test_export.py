@@ -146,6 +146,15 @@ def test_a_key_with_a_space_is_renamed_or_refused(tmp_path):
         export(agent, tmp_path / "other", "tf-agents", seen)
 
 
+def test_a_saved_model_keeps_a_lookup_table(tmp_path):
+    lookup, table = layers.IntegerLookup(vocabulary=[5, 1]), layers.Embedding(3, 3)
+    model = keras.Sequential([keras.Input((), dtype="int64"), lookup, table])
+    agent = make_agent(spec=BoundedTensorSpec([], tf.int64, 0, 6), model=model, jit_compile=False)
+    path = export(agent, tmp_path / "policy", None, np.arange(7))
+    q_values = run(agent, "savedmodel", path)(observation=np.array([1, 5, 2]))["q_values"]
+    assert np.array_equal(q_values, table.get_weights()[0][[2, 1, 0]])
+
+
 def test_the_signatures_of_a_recurrent_distributional_agent(tmp_path):
     agent = make_agent("recurrent-iqn", recurrent_size=5, preference=True, noisy=True)
     path = export(agent, tmp_path / "policy", None, VECTORS, "Positions are in metres.")

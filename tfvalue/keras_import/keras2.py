@@ -118,7 +118,7 @@ def _updated(serialized: Any) -> Any:
         config["negative_slope"] = float(config["alpha"])
     if kind == "BatchNormalization" and not isinstance(config["axis"], int):
         (config["axis"],) = config["axis"]
-    classes = inspect.getmro(getattr(keras.layers, kind))
+    classes = getattr(keras.layers, kind).__mro__
     accepted = {name for each in classes for name in inspect.signature(each.__init__).parameters}
     kept = {name: _updated(value) for name, value in config.items() if name in accepted}
     return {"module": "keras.layers", "class_name": kind, "config": kept}
