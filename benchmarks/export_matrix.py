@@ -20,7 +20,7 @@ def record(trainer: Any) -> dict[str, np.ndarray]:
     """Observations from the replay, and the agent's answers to them in a row of batches."""
     import tensorflow as tf
 
-    seen = trainer.replay.spread(STEPS * BATCH_SIZE).observation.numpy()
+    seen = trainer.replay.spread(STEPS * BATCH_SIZE).observation[:, 0].numpy()
     observations = seen.reshape(STEPS, BATCH_SIZE, *seen.shape[1:])
     network, actions = trainer.agent.network, []
     state = network.initial_state(BATCH_SIZE)

@@ -40,7 +40,7 @@ def main() -> None:
     trainer = Trainer(arguments.env, arguments.agent, steps=1_000, progress=False).train()
     size = max(BATCH_SIZES)
     state = trainer.agent.network.initial_state(size)
-    arrays = {"observation": trainer.replay.spread(size).observation}
+    arrays = {"observation": trainer.replay.spread(size).observation[:, 0]}
     arrays |= {f"state_{at}": part for at, part in enumerate(state)}
     table = []
     with tempfile.TemporaryDirectory() as folder:

@@ -218,10 +218,11 @@ def test_a_keras_export_reloads_as_a_trainable_model(agent, tmp_path):
     assert losses[-1] < losses[0]
 
 
-def test_files_carry_their_description_and_are_written_in_silence(agent, tmp_path, capfd):
+def test_files_carry_their_description_and_are_written_in_silence(agent, tmp_path, capfd, caplog):
     for name in ("policy.onnx", "policy.tflite", "policy.keras"):
         export(agent, tmp_path / name, None, VECTORS, "Grey frames.")
-    assert capfd.readouterr() == ("", "")
+    export(agent, tmp_path / "policy", "tf-agents", VECTORS)
+    assert (*capfd.readouterr(), caplog.text) == ("", "", "")
     assert "Grey frames." in onnx.load(tmp_path / "policy.onnx").doc_string
     assert b"Grey frames." in (tmp_path / "policy.tflite").read_bytes()
     assert b"Grey frames." in zipfile.ZipFile(tmp_path / "policy.keras").read("tfvalue.txt")

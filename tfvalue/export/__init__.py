@@ -1,6 +1,11 @@
 """The greedy policy out, in five formats. An export is kept only if it agrees with the agent."""
 
+import contextlib
+import io
+import logging
 import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +43,7 @@ def export(
     text = "\n\n".join(filter(None, [heading, writer.describe(), description])) + "\n"
     with replacing.staged(target, heading, writer.is_folder) as staging:
         try:
-            with quiet.muted_stderr():
+            with _silence():
                 writer.write(staging, text)
                 check(writer.open(staging), writer.interface, observations)
         except (TfvalueError, OSError):
@@ -66,3 +71,19 @@ def choose_format(target: Path, name: str | None) -> type[Format]:
     if implied not in (None, FORMATS[name]):
         raise UsageError(f"{target} is named like another format than {name}. Change either one.")
     return FORMATS[name]
+
+
+@contextlib.contextmanager
+def _silence() -> Iterator[None]:
+    """Converters print, warn and log; in a notebook, logs do not pass through standard error."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with (
+            quiet.muted_stderr(),
+            contextlib.redirect_stdout(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        logging.disable(disabled)

@@ -1,8 +1,6 @@
 """The formats of one file each: Keras, LiteRT and ONNX."""
 
-import contextlib
 import importlib
-import io
 import tempfile
 import zipfile
 from pathlib import Path
@@ -55,7 +53,7 @@ class LiteRT(Format):
         _import_extra("ai_edge_litert.interpreter", "ai-edge-litert")
         from tensorflow.lite.tools import flatbuffer_utils
 
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        with tempfile.TemporaryDirectory() as folder:
             save_signatures(self.interface, Path(folder))
             converter = tf.lite.TFLiteConverter.from_saved_model(
                 folder, list(self.interface.inputs)
