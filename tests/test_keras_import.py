@@ -283,7 +283,6 @@ def test_a_kernel_regulariser_counts_once():
     same(added, 2.0 * 20 * 0.1**2)
 
 
-@pytest.mark.xfail(reason="Window.features runs the model on the next observations last")
 def test_an_activity_regulariser_counts_once_on_the_trained_observations():
     added, layer = penalty("double-dqn", activity_regularizer=keras.regularizers.L1(2.0))
     same(added, 2.0 * np.abs(layer(experience().observation[:, 0])).sum(axis=1).mean())

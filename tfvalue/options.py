@@ -30,10 +30,7 @@ def option(default: Any, help: str, **limits: Any) -> Any:
     return dataclasses.field(default=default, metadata={"declared": Declaration(help, **limits)})
 
 
-section = dataclasses.dataclass(frozen=True, kw_only=True)
-
-
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions:
     """Run"""
 
@@ -64,7 +61,7 @@ class RunOptions:
     jit_compile: bool | None = option(None, "Use XLA; none chooses for the model.")
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvironmentOptions:
     """Environment"""
 
@@ -79,7 +76,7 @@ class EnvironmentOptions:
     )
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkOptions:
     """Network"""
 
@@ -104,7 +101,7 @@ class NetworkOptions:
     sequence_length: int = option(12, "Replayed steps that are trained on.", low=1, high=1_000)
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     """Your own model"""
 
@@ -121,7 +118,7 @@ class ModelOptions:
     trust_model: bool = option(False, "Let a model file run the code that it holds.")
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class DistributionOptions:
     """Return distributions"""
 
@@ -138,7 +135,7 @@ class DistributionOptions:
     value_max: float | None = option(None, "C51: highest return; none grows to fit.")
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TargetOptions:
     """Targets"""
 
@@ -163,7 +160,7 @@ class TargetOptions:
     )
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class UpdateOptions:
     """Updates"""
 
@@ -193,7 +190,7 @@ class UpdateOptions:
     clip_value: float | None = option(None, "Clip each gradient element.", above=0)
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayOptions:
     """Replay"""
 
@@ -212,7 +209,7 @@ class ReplayOptions:
     importance_end: float = option(1.0, "And at the end of the run.", low=0, high=1)
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ExplorationOptions:
     """Exploration"""
 
@@ -228,8 +225,8 @@ class ExplorationOptions:
     epsilon_decay_steps: int | None = option(None, "Its length; none is 15% of the run.", low=0)
     ucb_gain: float = option(2.0, "Weight of UCB's bonus.", low=0)
     boltzmann_temperature: float = option(0.1, "Softness of Boltzmann exploration.", above=0)
-    noise_start: float = option(0.3, "Size of action noise at first; actions span -1 to 1.", low=0)
-    noise_end: float = option(0.1, "And at the end of the run.", low=0)
+    noise_start: float = option(0.6, "Size of action noise at first; actions span -1 to 1.", low=0)
+    noise_end: float = option(0.2, "And at the end of the run.", low=0)
     noise_reversion: float = option(0.15, "Ornstein-Uhlenbeck's pull towards zero.", low=0, high=1)
     preference: bool = option(False, "Explore by a learned preference instead of uniformly.")
     preference_joint: bool = option(True, "Train it in the same update as the values.")
@@ -255,7 +252,7 @@ SECTIONS = (
 )
 
 
-@section
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Options(
     RunOptions,
     EnvironmentOptions,

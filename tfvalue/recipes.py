@@ -58,8 +58,10 @@ OBSERVATIONS: dict[str, Settings] = {
         "steps": 300_000,
         "replay_capacity": 300_000,
         "hidden": (512,),
-        "normalize_observations": False,
         "batch_size": 32,
+        "target_update_period": 200,
+        "target_update_rate": 1.0,
+        "optimizer_kwargs": {"epsilon": 1e-5},
         "train_every": 4,
         "learning_rate": 2.5e-4,
         "recurrent_size": 256,
@@ -72,6 +74,7 @@ ATARI: dict[str, Settings] = {
 CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",
+    "n_step": 3,
     "train_every": 1,
     "log_every": 500,
     "warmup_steps": 500,
@@ -283,8 +286,10 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
             options.replay_capacity, DEFAULT_REPLAY_BYTES // max(task.observation_bytes, 1)
         ),
     }
-    if options.target_update_period > 1:
+    if "target_update_period" in given and options.target_update_period > 1:
         implied["target_update_rate"] = 1.0
+    elif given.get("target_update_rate", 1) < 1:
+        implied["target_update_period"] = 1
     if options.value_min is not None or options.value_max is not None:
         implied["reward_scale"] = 1.0
     if options.model is not None:

@@ -21,14 +21,18 @@ class Descent:
         self.weights, self._options = weights, options
         self.optimizer = _make_optimizer(learning_rate, options, step)
         self.optimizer.build(weights)
+        # Even when the network runs as a plain graph, XLA makes this one pass over each weight.
+        xla = options.jit_compile is not False
+        self._apply = tf.function(self._clip_and_apply, jit_compile=xla, autograph=False)
 
     def minimize(self, loss: tf.Tensor, tape: tf.GradientTape) -> None:
         unconnected = tf.UnconnectedGradients.ZERO
         values = [weight.value for weight in self.weights]
         gradients = tape.gradient(loss, values, unconnected_gradients=unconnected)
-        self.optimizer.apply(
-            clip([tf.convert_to_tensor(each) for each in gradients], self._options)
-        )
+        self._apply([tf.convert_to_tensor(gradient) for gradient in gradients])
+
+    def _clip_and_apply(self, gradients: list[tf.Tensor]) -> None:
+        self.optimizer.apply(clip(gradients, self._options))
 
 
 def clip(gradients: list[tf.Tensor], options: Options) -> list[tf.Tensor]:

@@ -46,9 +46,9 @@ class Window:
         """The head's input for each sample and for its bootstrap. What goes unused is pruned."""
         network, experience = self._network, self._experience
         if network.core is None:
-            return network.features(self.observation, training), network.features(
-                self.next_observation
-            )
+            # Keras keeps the activity losses of the last call only.
+            next_features = network.features(self.next_observation)
+            return network.features(self.observation, training), next_features
         rows = tf.nest.map_structure(_flat, experience.observation)
         features = network.features(rows, training)
         features = tf.reshape(features, [-1, experience.reward.shape[1], features.shape[1]])

@@ -10,27 +10,39 @@ MAX_SCALED_REWARD = 10.0
 
 
 class Standardize(keras.layers.Layer):
-    """Centres and scales each entry of the last axis by its statistics over all batches so far."""
+    """Centres and scales its input by the statistics of all batches so far.
+
+    Each entry of the last axis has its own mean and spread. With `pixels`, each pixel has its own
+    mean, which takes away a still background, and all share one spread.
+    """
+
+    def __init__(self, pixels: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.pixels = pixels
 
     def build(self, input_shape: tuple) -> None:
-        size = input_shape[-1:]
+        means, spreads = (input_shape[1:], ()) if self.pixels else (input_shape[-1:],) * 2
         self.count = self.add_weight((), "zeros", trainable=False, name="count")
-        self.mean = self.add_weight(size, "zeros", trainable=False, name="mean")
-        self.variance = self.add_weight(size, "ones", trainable=False, name="variance")
+        self.mean = self.add_weight(means, "zeros", trainable=False, name="mean")
+        self.variance = self.add_weight(spreads, "ones", trainable=False, name="variance")
 
     def adapt(self, inputs: tf.Tensor) -> None:
         self.count.assign_add(1.0)
         rate = 1 / self.count
-        mean, variance = tf.nn.moments(inputs, list(range(inputs.shape.rank - 1)))
+        mean, variance = tf.nn.moments(inputs, list(range(inputs.shape.rank - self.mean.ndim)))
         shift = mean - self.mean
-        self.variance.assign((1 - rate) * (self.variance + rate * shift**2) + rate * variance)
+        added = self._pooled(rate * variance + rate * (1 - rate) * shift**2)
+        self.variance.assign((1 - rate) * self.variance + added)
         self.mean.assign_add(rate * shift)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         # The floor is relative, and keeps a constant's rounding error from being magnified.
-        variance = self.variance + tf.square(1e-5 * self.mean) + 1e-30
+        variance = self.variance + self._pooled(tf.square(1e-5 * self.mean)) + 1e-30
         standard = (inputs - self.mean) * tf.math.rsqrt(variance)
         return tf.clip_by_value(standard, -MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+    def _pooled(self, variance: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(variance) if self.pixels else variance
 
 
 class RewardUnit(keras.layers.Layer):

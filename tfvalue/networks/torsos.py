@@ -14,6 +14,8 @@ from tfvalue.networks.convolutions import convolutions
 from tfvalue.networks.scaling import Standardize
 from tfvalue.options import Options
 
+PIXEL_SAMPLES = 4  # from each batch: pictures are large, and their statistics accumulate
+
 
 class ArrayEncoder(keras.layers.Layer):
     """Reads one array of an observation in the way that suits its kind."""
@@ -22,13 +24,11 @@ class ArrayEncoder(keras.layers.Layer):
         super().__init__(**kwargs)
         self.spec, self.kind = spec, spaces.kind_of(spec)
         self.is_picture = self.kind in ("board", "pixels")
-        has_known_range = (
-            self.kind == "categorical"
-            or (self.kind == "pixels" and spec.dtype == tf.uint8)
-            or (not spec.dtype.is_floating and _spans_zero_to_one(spec))
+        is_binary = self.kind == "categorical" or (
+            not spec.dtype.is_floating and _spans_zero_to_one(spec)
         )
-        normalize = options.normalize_observations and not has_known_range
-        self.standardize = Standardize() if normalize else None
+        normalize = options.normalize_observations and not is_binary
+        self.standardize = Standardize(pixels=self.kind == "pixels") if normalize else None
         self.batch_norm = None
         if options.batch_norm:
             self.batch_norm = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
@@ -42,20 +42,22 @@ class ArrayEncoder(keras.layers.Layer):
         shape = tuple(self.spec.shape)
         if self.kind == "categorical":
             return _one_hot(array, self.spec)
+        numbers = tf.cast(array, tf.float32)  # first, because bytes are slow to transpose
         if self.is_picture:
             channels = spaces.channel_axes(shape) or ()
             sides = [axis for axis in range(len(shape)) if axis not in channels]
-            array = tf.transpose(array, [0, *(axis + 1 for axis in (*sides, *channels))])
+            numbers = tf.transpose(numbers, [0, *(axis + 1 for axis in (*sides, *channels))])
             layout = [*(shape[axis] for axis in sides), math.prod(shape[at] for at in channels)]
         else:
             layout = [math.prod(shape)]
-        numbers = tf.cast(tf.reshape(array, [-1, *layout]), tf.float32)
+        numbers = tf.reshape(numbers, [-1, *layout])
         is_byte = self.spec.dtype == tf.uint8 and np.max(getattr(self.spec, "maximum", 255)) == 255
         return numbers * (1 / 255) if is_byte else numbers
 
     def adapt(self, array: tf.Tensor) -> None:
         if self.standardize is not None:
-            self.standardize.adapt(self.numbers(array))
+            seen = array[:PIXEL_SAMPLES] if self.kind == "pixels" else array
+            self.standardize.adapt(self.numbers(seen))
 
     def encode(self, array: tf.Tensor, training: bool) -> tf.Tensor:
         numbers = self.numbers(array)

@@ -65,9 +65,8 @@ class PrioritizedReplay(UniformReplay):
         self._set(ids, tf.concat([none, priorities], axis=0), ids >= 0)
 
     def _draw(self, count: int, draws: Draws) -> SampleInfo:
-        slots = self.tree.find(draws.stratified(count, tf.float64))
+        slots, priorities = self.tree.find(draws.stratified(count, tf.float64))
         newest = self.time * self.batch_size - 1
-        priorities = self.tree.get(slots)
         importance = self._importance() if callable(self._importance) else self._importance
         weights = tf.cast(tf.reduce_min(priorities) / priorities, tf.float32) ** importance
         probabilities = tf.cast(priorities / self.tree.total(), tf.float32)

@@ -28,8 +28,8 @@ class SumTree(tf.Module):
             indices //= FAN_OUT
             weights = tf.reduce_sum(tf.gather(level, indices), axis=1)
 
-    def find(self, fractions: tf.Tensor) -> tf.Tensor:
-        """The leaf at each fraction of the total. Its weight is never zero, whatever the rounding."""
+    def find(self, fractions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The leaf at each fraction of the total, and its weight: never zero, despite rounding."""
         remaining = fractions * self.total()
         indices = tf.zeros_like(fractions, tf.int64)
         before = np.triu(np.ones([FAN_OUT, FAN_OUT]), 1)
@@ -40,7 +40,8 @@ class SumTree(tf.Module):
             child = tf.reduce_max(tf.where(reached, tf.range(FAN_OUT, dtype=tf.int64), 0), axis=1)
             remaining -= tf.reduce_max(tf.where(reached, starts, 0), axis=1)
             indices = indices * FAN_OUT + child
-        return indices
+        # From the rows just read: XLA would copy the leaves to serve a second read.
+        return indices, tf.gather(weights, child, batch_dims=1)
 
 
 def _split(indices: tf.Tensor) -> tf.Tensor:

@@ -94,20 +94,25 @@ class UniformReplay(ReplayBuffer):
         # The last entry of `starts` takes the writes for boundary rows.
         self.starts = tf.Variable(tf.zeros([self.length * self.batch_size + 1], tf.int64), False)
         self.starts_before = tf.Variable(tf.zeros([self.length + 1], tf.int64), False)
+        # Kept apart, because XLA copies a whole table that is read just before it is written.
+        self.start_count = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def _index_state(self) -> dict[str, tf.Variable]:
-        return {"starts": self.starts, "starts_before": self.starts_before}
+        return {
+            "starts": self.starts,
+            "starts_before": self.starts_before,
+            "count": self.start_count,
+        }
 
     def _index(self, time: tf.Tensor, rows: Trajectory) -> None:
         is_start = rows.step_type != StepType.LAST
         counts = tf.cast(is_start, tf.int64)
-        before = self._starts_before(time)
+        total = self.start_count.assign_add(tf.reduce_sum(counts))
+        before = total - tf.reduce_sum(counts)
         spare = self.starts.shape[0] - 1
         places = tf.where(is_start, (before + tf.cumsum(counts, exclusive=True)) % spare, spare)
         self.starts.scatter_nd_update(places[:, None], self._ids(time))
-        self.starts_before.scatter_nd_update(
-            [[(time + 1) % (self.length + 1)]], [before + tf.reduce_sum(counts)]
-        )
+        self.starts_before.scatter_nd_update([[(time + 1) % (self.length + 1)]], [total])
 
     def _draw(self, count: int, draws: Draws) -> SampleInfo:
         first, end = self._start_range()

@@ -44,7 +44,8 @@ class Cycle:
         self.episodes.observe(rows)
         taken = tf.math.count_nonzero(~rows.is_boundary())
         steps = self.agent.env_steps.assign_add(taken)
-        ready = self._can_sample()
+        # One row more than a window, in case the first is a boundary.
+        ready = self.replay.num_frames() > options.window_length * rows.reward.shape[0]
 
         def rounds(every: int) -> tf.Tensor:
             so_far = (
@@ -101,11 +102,6 @@ class Cycle:
         if isinstance(self.replay, UniformReplay):
             return self.replay.sample(size, length)
         return self.replay._get_next(size, length, True)  # the public one only adds a warning
-
-    def _can_sample(self) -> tf.Tensor:
-        if isinstance(self.replay, UniformReplay):
-            return self.replay.can_sample()
-        return self.replay.num_frames() > self.options.window_length * self.options.num_envs
 
     def _make_replay(self, num_envs: int) -> ReplayBuffer:
         options, spec = self.options, self.agent.collect_data_spec
