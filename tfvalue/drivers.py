@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfvalue.compiling import compiled
 from tfvalue.environments.environment import Environment, HostEnvironment
 from tfvalue.tfagents import (
     Driver,
@@ -44,9 +45,8 @@ class CompiledDriver(Driver):
         self.planned: PolicyStep | None = None
         self._learn = learn
         self._is_fused = fuse
-        self._react = self._learn_and_act
-        if fuse:
-            self._react = tf.function(self._react, jit_compile=True, autograph=False)
+        self._act = compiled(policy.action, xla=False)
+        self._react = compiled(self._learn_and_act) if fuse else self._learn_and_act
         self._loops: dict[tuple[int, ...], Any] = {}
 
     def run(
@@ -60,13 +60,10 @@ class CompiledDriver(Driver):
             time_step = self.env.current_time_step()
         if policy_state is None:
             policy_state = self.policy.get_initial_state(self.env.batch_size)
-        if self._learn is None:
-            carried = policy_state
-        else:
-            carried, self.planned = (
-                self.planned or self.policy.action(time_step, policy_state),
-                None,
-            )
+        carried = policy_state
+        if self._learn is not None:
+            carried = self.planned or self._act(time_step, policy_state)
+            self.planned = None  # until the loop ends well
         budget = tf.constant(self.num_steps if num_steps is None else num_steps, tf.int64)
         try:
             with tf.experimental.function_executor_type(self._executor()):
@@ -94,7 +91,7 @@ class CompiledDriver(Driver):
         """Traced anew if observers were added."""
         key = tuple(map(id, [*self.observers, *self.transition_observers]))
         if key not in self._loops:
-            self._loops[key] = tf.function(self._run, autograph=False)
+            self._loops[key] = compiled(self._run, xla=False)
         return self._loops[key]
 
     def _run(self, time_step: TimeStep, carried: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:

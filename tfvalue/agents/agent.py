@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfvalue import keras_import, recipes, spaces
 from tfvalue.agents import placement
 from tfvalue.agents.policies import CollectPolicy, GreedyPolicy, Untracked
+from tfvalue.compiling import compiled
 from tfvalue.exploration import make_explorer
 from tfvalue.learner import Learner
 from tfvalue.networks import ValueNetwork
@@ -82,11 +83,11 @@ class ValueAgent(TFAgent):
 
     def compile(self, function: Any) -> Any:
         """Compiles a function of this agent's variables, to run on its device."""
-        compiled = tf.function(function, jit_compile=self.uses_xla, autograph=False)
+        function = compiled(function, self.uses_xla)
 
         def on_device(*arguments: Any) -> Any:
             with tf.device(self.device):
-                return compiled(*arguments)
+                return function(*arguments)
 
         return on_device
 

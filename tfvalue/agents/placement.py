@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfvalue import quiet, spaces
+from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError
 from tfvalue.networks import ValueNetwork
 from tfvalue.options import Options
@@ -66,8 +67,7 @@ def can_compile(function: Callable[..., Any], *arguments: Any) -> bool:
     """Asks XLA, without running the function."""
     try:
         with quiet.muted_stderr():
-            compiled = tf.function(function, jit_compile=True, autograph=False)
-            compiled.experimental_get_compiler_ir(*arguments)(stage="hlo")
+            compiled(function).experimental_get_compiler_ir(*arguments)(stage="hlo")
     except (tf.errors.OpError, ValueError):
         return False
     return True

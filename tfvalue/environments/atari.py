@@ -45,6 +45,8 @@ def find_game(name: str) -> EnvSpec | None:
     spec = match and gymnasium.registry.get(f"ALE/{match[1]}-v5")
     if not match or not spec:
         return None
+    ale_py = importlib.import_module("ale_py")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or the first game prints a banner
     settings = {
         "obs_type": "ram" if match[2] else "grayscale",
         "repeat_action_probability": 0.0 if match[3] == "4" else 0.25,

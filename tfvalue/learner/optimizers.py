@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfvalue import schedules
+from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError
 from tfvalue.options import Options
 
@@ -22,8 +23,7 @@ class Descent:
         self.optimizer = _make_optimizer(learning_rate, options, step)
         self.optimizer.build(weights)
         # Even when the network runs as a plain graph, XLA makes this one pass over each weight.
-        xla = options.jit_compile is not False
-        self._apply = tf.function(self._clip_and_apply, jit_compile=xla, autograph=False)
+        self._apply = compiled(self._clip_and_apply, xla=options.jit_compile is not False)
 
     def minimize(self, loss: tf.Tensor, tape: tf.GradientTape) -> None:
         unconnected = tf.UnconnectedGradients.ZERO

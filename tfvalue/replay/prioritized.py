@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfvalue.compiling import compiled
 from tfvalue.randomness import Draws
 from tfvalue.replay.sum_tree import SumTree
 from tfvalue.replay.uniform import HOST, SampleInfo, UniformReplay
@@ -31,7 +32,7 @@ class PrioritizedReplay(UniformReplay):
     ) -> None:
         super().__init__(*args, **kwargs)
         self._exponent, self._floor, self._importance = exponent, floor, importance
-        self._compiled_update = tf.function(self._update, jit_compile=True, autograph=False)
+        self._compiled_update = compiled(self._update)
 
     def update_priorities(self, ids: tf.Tensor, errors: tf.Tensor) -> None:
         """Takes `SampleInfo.ids` and `LossInfo.extra.priority`. Overwritten rows are skipped."""

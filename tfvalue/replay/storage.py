@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
+from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError
 
 # Larger blocks come straight from the system as zero pages, and cost nothing until written.
@@ -68,7 +69,7 @@ class Storage(tf.Module):
 
     def load(self, dumped: Mapping[str, Iterable[np.ndarray]]) -> None:
         # Outside XLA, one sparse write would make every later read copy the whole table.
-        @tf.function(jit_compile=True, autograph=False)
+        @compiled
         def write(name: str, times: tf.Tensor, block: tf.Tensor) -> None:
             self.tables[name].scatter_nd_update(times[:, None], block)
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError
 from tfvalue.randomness import Draws, Generator
 from tfvalue.replay.storage import Storage
@@ -59,9 +60,9 @@ class UniformReplay(ReplayBuffer):
             self.time = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.random = Generator(seed, "replay")
             self._build_index()
-        self._compiled_add = tf.function(self._add, jit_compile=True, autograph=False)
-        self._compiled_sample = tf.function(self._sample, jit_compile=True, autograph=False)
-        self._compiled_spread = tf.function(self._spread, jit_compile=True, autograph=False)
+        self._compiled_add = compiled(self._add)
+        self._compiled_sample = compiled(self._sample)
+        self._compiled_spread = compiled(self._spread)
 
     def sample(
         self, batch_size: int, num_steps: int | None = None
