@@ -4,6 +4,7 @@ from setuptools import setup
 
 REQUIREMENTS = [
     "ale-py>=0.11",
+    "cloudpickle",
     "filelock",
     "gymnasium>=1.3,<2",
     "h5py",

@@ -158,10 +158,10 @@ def test_only_the_best_of_many_actions_are_drawn():
 
 def test_a_trainers_curve_and_distributions():
     options = {"hidden": (8,), "steps": 20, "log_every": 10, "warmup_steps": 100, "progress": False}
-    trainer = tfvalue.Trainer(Bandit(arms=((2,), (2,), (2,)), start=-1), "iqn", **options).train()
+    env = Bandit(arms=((2,), (2,), (2,)), start=-1)
+    trainer = tfvalue.Trainer(env, "iqn", eval_every=20, **options).train()
     assert lines(plot(trainer).axes[0]) == {"iqn": [[10, 2], [20, 2]]}
-    with pytest.raises(UsageError, match="an `out`"):
-        plot(trainer, metric="evaluation")
+    assert lines(plot(trainer, metric="evaluation").axes[0]) == {"iqn": [[20, 2]]}
     for given, observation in [(None, [1.0]), ([-3.0], [-3.0])]:
         axes = plot_distribution(trainer, given).axes[0]
         means = [dashes.get_segments()[0][0, 0] for dashes in axes.collections[1::2]]

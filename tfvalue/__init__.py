@@ -27,13 +27,15 @@ _HOMES = {
     "record": "video",
     "run_study": "study",
 }
+_WITHOUT_TENSORFLOW = ("plots", "study", "video")
 __all__ = ["TfvalueError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfvalue' has no attribute {name!r}")
-    quiet.import_tensorflow()
+    if _HOMES[name] not in _WITHOUT_TENSORFLOW:
+        quiet.import_tensorflow()
     return getattr(importlib.import_module(f"tfvalue.{_HOMES[name]}"), name)
 
 

@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +18,8 @@ from tfvalue.errors import UsageError
 from tfvalue.options import Options
 
 MOST_AT_ONCE = 32
+# A greedy agent that never presses FIRE would idle for 27,000 steps. This is 67 s of a game.
+ATARI_PATIENCE = 1_000
 
 logger = logging.getLogger("tfvalue")
 
@@ -62,9 +64,21 @@ def evaluate(
     episodes: int,
     seed: int,
     training_env: Environment | None = None,
+    patience: int | None = None,
 ) -> Evaluation:
     """Scores `episodes` episodes, of which number i starts from `reset(seed=seed + i)`."""
-    moments = play(source, options, actor, episodes, seed, training_env)
+    moments = play(source, options, actor, episodes, seed, training_env, patience=patience)
+    result = score(moments, episodes)
+    if result.capped and not (options.max_episode_steps or patience):
+        logger.warning(
+            f"{result.capped} of {episodes} evaluation episodes were cut at "
+            f"{max(result.lengths):,} steps; "
+            "eval_max_steps sets the cap for an environment with no time limit."
+        )
+    return result
+
+
+def score(moments: Iterable[Moment], episodes: int) -> Evaluation:
     returns, lengths, capped = [0.0] * episodes, [0] * episodes, 0
     for moment in moments:
         rewards = moment.reward.tolist()
@@ -72,11 +86,6 @@ def evaluate(
             returns[moment.first_episode + row] += rewards[row]
             lengths[moment.first_episode + row] = moment.step
         capped += moment.capped
-    if capped and not options.max_episode_steps:
-        logger.warning(
-            f"{capped} of {episodes} evaluation episodes were cut at {max(lengths):,} steps; "
-            "eval_max_steps sets the cap for an environment with no time limit."
-        )
     return Evaluation(float(np.mean(returns)), float(np.std(returns)), returns, lengths, capped)
 
 
@@ -89,11 +98,13 @@ def play(
     training_env: Environment | None = None,
     *,
     render: bool = False,
-) -> Iterator[Moment]:
+    patience: int | None = None,
+) -> Generator[Moment, None, None]:
     """Yields each moment of `evaluate`'s episodes. Close the generator if you leave it early.
 
     Episodes are played in rounds that wait for their slowest, so short ones are not favoured.
     With `render`, they are played one at a time and each moment has an RGB `frame`.
+    With `patience`, one is cut after that many steps in a row without a reward.
     """
     if episodes < 1 or seed < 0:
         raise UsageError(
@@ -107,7 +118,7 @@ def play(
     ):
         for first in range(0, episodes, copies.count):
             numbers = range(first, min(first + copies.count, episodes))
-            yield from _play_round(source, options, actor, copies, numbers, seed, render)
+            yield from _play_round(source, options, actor, copies, numbers, seed, render, patience)
 
 
 def _play_round(
@@ -118,6 +129,7 @@ def _play_round(
     episodes: range,
     seed: int,
     render: bool,
+    patience: int | None,
 ) -> Iterator[Moment]:
     cap = source.step_limit or options.max_episode_steps or options.eval_max_steps
     convert = spaces.action_converter(source.action_space)
@@ -125,6 +137,7 @@ def _play_round(
     idle = set(range(len(episodes), copies.count))
     resets = {row: seed + episodes[row] for row in playing}
     actions, state = np.empty(0), actor.initial_state(copies.count)
+    last_paid = [0] * copies.count
     for step in itertools.count():
         try:
             results = copies.advance(actions, resets, idle)
@@ -133,10 +146,14 @@ def _play_round(
                 both_spaces = source.observation_space, source.action_space
                 observer = Observer(*both_spaces, options, infos[0], copies.count)
             ended = [row for row in playing if terminated[row] or truncated[row]]
-            capped = len(playing) - len(ended) if step == cap else 0
-            idle.update(playing if capped else ended)
-            observation = observer.nest(observer.observe(observations, infos, resets, idle))
             reward = batch_rewards(rewards, np.float64)
+            over = playing if step == cap else []
+            if patience and not over:
+                last_paid = np.where(reward, step, last_paid).tolist()
+                over = [row for row in playing if step - last_paid[row] >= patience]
+            capped = len(set(over) - set(ended))
+            idle.update(over, ended)
+            observation = observer.nest(observer.observe(observations, infos, resets, idle))
             frame = copies.envs[0].render() if render else None
         except UsageError:
             raise

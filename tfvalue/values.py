@@ -26,6 +26,8 @@ RISK_PARAMETERS = {  # measure: (test, the test in words)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
+LARGEST_WHOLE = 10**15
+_ARGUMENTS = ("agent", "env", "out", "recipe", "transitions")
 _TYPE_WORDS = {
     bool: "true or false",
     int: "a whole number",
@@ -92,13 +94,15 @@ def parse_risk(risk: str) -> tuple[str, float]:
 
 
 def _check(name: str, value: Any) -> Any:
+    if name in _ARGUMENTS:
+        raise UsageError(f"{name} is not an option, but an argument: see `tfvalue train --help`.")
     if name not in FIELDS:
         hint = suggestion(name, FIELDS) or " `tfvalue options` lists them."
         raise UsageError(f"Unknown option {name!r}.{hint}")
     declared: Declaration = FIELDS[name].metadata["declared"]
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if declared.live and not isinstance(value, str | numbers.Number | list | dict | NoneType):
+    if declared.live and not isinstance(value, str | numbers.Number | list | tuple | dict | None):
         return value
     types = typing.get_args(FIELDS[name].type) or (FIELDS[name].type,)
     if NoneType in types and (value is None or str(value).lower() in ("none", "null", "auto")):
@@ -142,6 +146,8 @@ def _within_limits(name: str, value: Any, declared: Declaration) -> Any:
                 f"{suggestion(value, declared.choices)}"
             )
         return value.lower()
+    if name == "replay":
+        raise UsageError(f"replay takes a Python function; got {value!r}. Try prioritized=true.")
     if name == "risk":
         measure, parameter = parse_risk(value)
         return measure if measure == "neutral" else f"{measure}:{parameter}"
@@ -150,6 +156,8 @@ def _within_limits(name: str, value: Any, declared: Declaration) -> Any:
     for number in value if isinstance(value, tuple) else [value]:
         if isinstance(number, int | float) and not declared.allows(number):
             raise UsageError(f"{name} must be {declared.range()}; got {number}.")
+        if isinstance(number, int) and number > LARGEST_WHOLE:
+            raise UsageError(f"{name} must be at most {LARGEST_WHOLE:.0e}; got {number:.3g}.")
     return value
 
 

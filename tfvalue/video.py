@@ -19,7 +19,6 @@ import numpy as np
 from PIL import GifImagePlugin, Image, ImageChops
 
 from tfvalue.errors import UsageError
-from tfvalue.evaluation import play
 from tfvalue.plots.figures import saving
 
 MOST_INLINE_BYTES = 20_000_000
@@ -75,10 +74,7 @@ def record(
         file = stack.enter_context(saving(target)) if target else None
         draft = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"video{suffix}")
         fps = fps or _natural_fps(trainer)
-        moments: Any = play(
-            trainer.source, trainer.options, trainer.actor, episodes, seed, render=True
-        )
-        stack.enter_context(contextlib.closing(moments))
+        moments = stack.enter_context(contextlib.closing(trainer.play(episodes, seed, render=True)))
         images = _images(itertools.islice(moments, max_frames), returns)
         frames = (_write_gif if suffix == ".gif" else _write_mp4)(draft, images, fps)
         if next(moments, None) is not None:

@@ -1,6 +1,5 @@
 """The `tfvalue` command."""
 
-import os
 import sys
 from collections.abc import Sequence
 
@@ -11,8 +10,6 @@ from tfvalue.errors import TfvalueError, UsageError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
-    # As `python -m` does, so that "my_module:MyEnv-v0" finds my_module.py here.
-    sys.path.append(os.curdir)
     try:
         return getattr(commands, arguments.command)(arguments) or 0
     except TfvalueError as error:

@@ -1,8 +1,10 @@
 """One function for each command. Each checks what it can before it loads TensorFlow."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import re
 import shlex
 import sys
@@ -12,13 +14,16 @@ from typing import TYPE_CHECKING, Any
 
 import tfvalue
 from tfvalue import recipes, values
-from tfvalue.errors import UsageError
+from tfvalue.errors import TfvalueError, UsageError
 from tfvalue.reference import options_reference
 
 if TYPE_CHECKING:
+    from tfvalue.evaluation import Evaluation
+    from tfvalue.runs import RunFolder
     from tfvalue.trainer import Trainer
 
-ATARI_EPISODES = 10
+FINAL_EPISODES = 20
+STEPS_PER_FINAL_GAME = 15_000  # Atari: 3 to 10 games, so that they are a small part of the run
 
 
 def train(arguments: Namespace) -> None:
@@ -26,20 +31,37 @@ def train(arguments: Namespace) -> None:
     agent, recipe = config.pop("agent", None), config.pop("recipe", None)
     agent, recipe = arguments.agent or agent, arguments.recipe or recipe
     if agent is not None:
-        recipes.check_agent(agent)
+        recipes.check_agent(str(agent))
     if recipe is not None:
         recipes.check_recipe(recipe)
     # The command owns its process, so it may set TensorFlow's threads.
     options = values.merge({"threads": 0} | values.check_options(config), _options(arguments))
-    out = arguments.out or _new_folder(arguments.env, agent)
+    _check_env(arguments.env, options.get("env_kwargs"))
+    folder = _folder(arguments.out or _new_folder(arguments.env, agent))
+    folder.check_unused()
+    made = folder.missing_folders()
     trainer = tfvalue.Trainer(
-        arguments.env, agent, out=out, recipe=recipe, transitions=arguments.transitions, **options
+        arguments.env,
+        agent,
+        out=folder.path,
+        recipe=recipe,
+        transitions=arguments.transitions,
+        **options,
     )
-    _train_and_ship(trainer)
+    try:
+        _train_and_ship(trainer, arguments)
+    except TfvalueError:
+        if trainer.step == 0:  # such as an environment that cannot take a single step
+            folder.discard(made)
+        raise
 
 
 def resume(arguments: Namespace) -> None:
-    _train_and_ship(_load(arguments, **_options(arguments)))
+    options, folder = _options(arguments), _folder(arguments.folder)
+    folder.manifest()
+    with folder.locked():
+        pass  # only to be refused early
+    _train_and_ship(_load(arguments, **options), arguments)
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -54,12 +76,11 @@ def export(arguments: Namespace) -> None:
 
 
 def plot(arguments: Namespace) -> None:
-    from tfvalue import plots
-
     if not arguments.distribution:
-        plots.plot(arguments.folders, arguments.out)
+        tfvalue.plot(arguments.folders, arguments.out)
     elif len(arguments.folders) == 1:
-        plots.plot_distribution(tfvalue.load(arguments.folders[0]), path=arguments.out)
+        arguments.folder = arguments.folders[0]
+        tfvalue.plot_distribution(_load(arguments), path=arguments.out)
     else:
         raise UsageError("--distribution draws one run; give one folder.")
     print(f"Wrote {arguments.out}")
@@ -73,9 +94,8 @@ def record(arguments: Namespace) -> None:
 
 
 def study(arguments: Namespace) -> int:
-    from tfvalue.study import run_study
-
-    result = run_study(
+    _find_modules_here()
+    result = tfvalue.run_study(
         arguments.file, arguments.out, scheduler=arguments.scheduler, workers=arguments.workers
     )
     print(result)
@@ -105,30 +125,61 @@ def _new_folder(env: str, agent: str | None) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
+def _folder(path: str | Path) -> "RunFolder":
+    from tfvalue.runs import RunFolder  # loads NumPy, which --help does without
+
+    return RunFolder(path)
+
+
+def _find_modules_here() -> None:
+    """As `python -m` does. Never for a run alone: this may be someone else's folder."""
+    sys.path.append(os.curdir)
+
+
+def _check_env(env_id: str, env_kwargs: dict | None) -> None:
+    from tfvalue.environments import ids
+
+    if ":" in env_id:
+        _find_modules_here()
+    ids.look_up(env_id, env_kwargs or {})
+
+
 def _load(arguments: Namespace, **options: Any) -> "Trainer":
-    from tfvalue.runs import RunFolder
-
-    RunFolder(arguments.folder).manifest()
+    _folder(arguments.folder).manifest()
+    if arguments.env:
+        _check_env(arguments.env, None)
     options = {"trust_model": arguments.trust_model} | options
-    return tfvalue.load(
-        arguments.folder, arguments.env, best=vars(arguments).get("best", False), **options
-    )
+    return tfvalue.load(arguments.folder, arguments.env, best=arguments.best, **options)
 
 
-def _train_and_ship(trainer: "Trainer") -> None:
+def _train_and_ship(trainer: "Trainer", arguments: Namespace) -> None:
     assert trainer.out is not None
-    try:
-        trainer.train()
-    except (KeyboardInterrupt, SystemExit):
-        print(
-            f"Stopped. Go on with: tfvalue resume {shlex.quote(str(trainer.out))}", file=sys.stderr
-        )
-        raise
-    print(_score(trainer.evaluate(ATARI_EPISODES if trainer.source.atari else 20)))
-    print(f"Run: {trainer.out}")
-    print(f"SavedModel: {trainer.export(trainer.out / 'policy')}")
-    trainer.close()
+    with contextlib.closing(trainer):
+        try:
+            trainer.train()
+            if trainer.reached_target:
+                print(f"Reached the target score at step {trainer.step:,}.")
+            print(_score(_final_evaluation(trainer)))
+            print(f"Run: {trainer.out}")
+            print(f"SavedModel: {trainer.export(trainer.out / 'policy')}")
+        except (KeyboardInterrupt, SystemExit):
+            words = ["tfvalue", "resume", str(trainer.out)]
+            words += ["--env", arguments.env] if ":" in (arguments.env or "") else []
+            words += ["--trust-model"] if trainer.options.trust_model else []
+            print(f"Stopped. Go on with: {shlex.join(words)}", file=sys.stderr)
+            raise
 
 
-def _score(result: Any) -> str:
-    return f"Score: {result.mean:.6g} (mean of {len(result.returns)} episodes, sd {result.std:.3g})"
+def _final_evaluation(trainer: "Trainer") -> "Evaluation":
+    from tfvalue.evaluation import ATARI_PATIENCE
+
+    if not trainer.source.atari:
+        return trainer.evaluate(FINAL_EPISODES)
+    games = min(max(trainer.step // STEPS_PER_FINAL_GAME, 3), 10)
+    return trainer.evaluate(games, patience=ATARI_PATIENCE)
+
+
+def _score(result: "Evaluation") -> str:
+    cut = f", {result.capped} cut short" if result.capped else ""
+    spread = f"mean of {len(result.returns)} episodes, sd {result.std:.3g}{cut}"
+    return f"Score: {result.mean:.6g} ({spread})"

@@ -25,10 +25,7 @@ def make_parser() -> Parser:
     def run_command(name: str, help: str, takes_best: bool = True) -> argparse.ArgumentParser:
         added = command(name, help)
         added.add_argument("folder", metavar="DIR", help="a run folder")
-        added.add_argument("--env", help="the environment's id, if the run cannot make it")
-        _add_trust(added)
-        if takes_best:
-            added.add_argument("--best", action="store_true", help="the best agent, not the latest")
+        _add_loading(added, takes_best)
         return added
 
     train = command("train", "Train an agent, score it and export it.")
@@ -61,6 +58,7 @@ def make_parser() -> Parser:
     plot.add_argument("folders", metavar="DIR", nargs="+")
     plot.add_argument("--out", metavar="FILE", default="plot.png")
     plot.add_argument("--distribution", action="store_true", help="returns at a first observation")
+    _add_loading(plot, takes_best=True)
 
     record = run_command("record", "Film a run's agent.")
     record.add_argument("--out", metavar="FILE", help="a .gif or .mp4 (default: DIR/episode.gif)")
@@ -74,6 +72,14 @@ def make_parser() -> Parser:
 
     command("options", "List every option.")
     return parser
+
+
+def _add_loading(parser: argparse.ArgumentParser, takes_best: bool) -> None:
+    parser.add_argument("--env", help="the environment's id, if the run cannot make it")
+    _add_trust(parser)
+    parser.set_defaults(best=False)
+    if takes_best:
+        parser.add_argument("--best", action="store_true", help="the best agent, not the latest")
 
 
 def _add_set(parser: argparse.ArgumentParser) -> None:

@@ -21,9 +21,10 @@ def plot_distribution(
     """Plots each action's return distribution at an observation; by default, an episode's first."""
     first = observation is None
     quantiles = _first_quantiles(trainer) if first else trainer.quantiles(observation, TAUS)
-    first_action = int(trainer.source.action_space.start)
+    actions = trainer.agent.action_spec
+    first_action = 0 if actions.shape.rank else int(actions.minimum)
     returns = dict(enumerate(quantiles.astype(float).T, start=first_action))
-    title = f"{trainer.source.name}: returns predicted after {trainer.step:,} steps"
+    title = f"{trainer.env_name}: returns predicted after {trainer.step:,} steps"
     return draw_distributions(returns, title).saved(path)
 
 
@@ -56,12 +57,7 @@ def draw_distributions(returns: Mapping[int, np.ndarray], title: str) -> Chart:
 
 
 def _first_quantiles(trainer: Any) -> np.ndarray:
-    from tfvalue.evaluation import play  # loads TensorFlow, which plotting run folders must not
-
-    source, actor = trainer.source, trainer.actor
-    # An environment object that cannot be copied is borrowed from training, and put back.
-    lender = trainer.driver.env if source.fixed_num_envs else None
-    moments: Any = play(source, trainer.options, actor, 1, 0, lender)
-    with contextlib.closing(moments):
+    actor = trainer.actor
+    with contextlib.closing(trainer.play(seed=0)) as moments:
         first = next(moments)
         return actor.quantiles(first.observation, actor.initial_state(len(first.reward)), TAUS)[0]

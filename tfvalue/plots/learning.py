@@ -78,10 +78,9 @@ def _records(runs: Any, metric: str) -> Iterator[_Record]:
         raise UsageError(f"Cannot plot a {type(runs).__name__}; give run folders or Trainers.")
     elif runs.out is not None:
         yield from _records(runs.out, metric)
-    elif metric == "evaluation":
-        raise UsageError("Evaluations are plotted from the run folder; give the Trainer an `out`.")
     else:
-        yield _Record(runs.source.name, runs.name, vars(runs.options), runs.history)
+        table = runs.evaluations if metric == "evaluation" else runs.history
+        yield _Record(runs.env_name, runs.name, vars(runs.options), table)
 
 
 def _folders(path: Path) -> list[RunFolder]:

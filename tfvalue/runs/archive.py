@@ -13,15 +13,24 @@ from tfvalue.runs.files import replacing
 
 Entry = np.ndarray | np.generic | Iterator[np.ndarray]  # an iterator is stored as NAME/0, NAME/1...
 
+# The arrays' names. A zip file's own list has no checksum, so damage could hide an array.
+CONTENTS = "contents"
+
 
 def write_archive(path: Path, entries: Iterable[tuple[str, Entry]]) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def write(name: str, array: Any) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
+
         for name, entry in entries:
-            is_blocks = isinstance(entry, Iterator)
-            for index, array in enumerate(entry if isinstance(entry, Iterator) else [entry]):
-                member = f"{name}/{index}.npy" if is_blocks else f"{name}.npy"
-                with archive.open(member, "w", force_zip64=True) as stream:
-                    np.lib.format.write_array(stream, np.asarray(array), allow_pickle=False)
+            if isinstance(entry, Iterator):
+                for index, block in enumerate(entry):
+                    write(f"{name}/{index}", block)
+            else:
+                write(name, entry)
+        write(CONTENTS, [member.removesuffix(".npy").encode() for member in archive.namelist()])
 
 
 class Archive(contextlib.AbstractContextManager):
@@ -31,36 +40,46 @@ class Archive(contextlib.AbstractContextManager):
         self._path = path
         with self._checked():
             self._zip = zipfile.ZipFile(path)
-        self._names = [name.removesuffix(".npy") for name in self._zip.namelist()]
+        self._names = self[CONTENTS].astype(str).tolist()
 
     def __exit__(self, *_: Any) -> None:
         self._zip.close()
 
     def __getitem__(self, name: str) -> np.ndarray:
         with self._checked(), self._zip.open(f"{name}.npy") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+            stream.read()  # the checksum is compared at the end
+            return array
 
     def group(self, prefix: str) -> dict[str, np.ndarray]:
-        return {
-            name.removeprefix(prefix): self[name] for name in self._names if name.startswith(prefix)
-        }
+        return {name.removeprefix(prefix): self[name] for name in self._starting(prefix)}
 
     def blocks(self, name: str) -> Iterator[np.ndarray]:
-        return (self[member] for member in self._names if member.startswith(f"{name}/"))
+        return (self[member] for member in self._starting(f"{name}/"))
 
-    def assign(self, variables: Mapping[str, Any], prefix: str = "") -> None:
+    def assign(self, variables: Mapping[str, Any]) -> None:
+        """Fills variables named GROUP/NAME, which must be the whole of their groups."""
+        groups = tuple({f"{name.rpartition('/')[0]}/" for name in variables})
+        for name in sorted(variables.keys() ^ set(self._starting(groups))):
+            raise self._misfit(f"only one of them has {name}")
         for name, variable in variables.items():
-            array = self[prefix + name]
+            array = self[name]
             if array.shape != tuple(variable.shape):
-                raise RunError(
-                    f"{self._path} does not fit this agent: {name} has shape {array.shape} there "
-                    f"and {variable.shape} here. Use the run's own model and options."
-                )
+                raise self._misfit(f"{name} is {array.shape} there and {variable.shape} here")
             variable.assign(array)
+
+    def _starting(self, prefix: str | tuple[str, ...]) -> list[str]:
+        return [name for name in self._names if name.startswith(prefix)]
+
+    def _misfit(self, cause: str) -> RunError:
+        return RunError(
+            f"{self._path} does not fit this agent: {cause}. Use the run's own model and options."
+        )
 
     @contextlib.contextmanager
     def _checked(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # a flipped bit can surface as nearly anything
-            raise RunError(f"{self._path} is damaged: {error}. Restore it from a copy.") from error
+            cause = " ".join(str(error).split())[:200]
+            raise RunError(f"{self._path} is damaged: {cause}. Restore it from a copy.") from error

@@ -32,3 +32,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def append(path: Path, data: bytes) -> None:
+    with explained(path), path.open("ab") as file:
+        file.write(data)

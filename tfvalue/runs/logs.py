@@ -1,19 +1,80 @@
-"""Tables of numbers by step, in memory, as CSV and for TensorBoard."""
+"""A run's tables of numbers by step: in memory, as CSV and for TensorBoard."""
 
 import csv
 import io
 import math
 import os
-import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from tfvalue.errors import RunError
-from tfvalue.runs.files import explained, replacing
+from tfvalue.runs.events import EventFile
+from tfvalue.runs.files import append, explained, replacing
 
 Row = dict[str, float]
+TABLES = ("log", "evaluations")
+
+
+class Logs(dict[str, list[Row]]):
+    """The rows of each table. Given a folder, they are also its NAME.csv and its event file."""
+
+    def __init__(self, folder: Path | None) -> None:
+        super().__init__({name: [] for name in TABLES})
+        self._folder = folder
+        self._headers: dict[str, list[str]] = {}
+        self._events: EventFile | None = None  # only while the files hold just our rows
+
+    def read(self, last_steps: Mapping[str, int]) -> None:
+        """Reads each table as far as a checkpoint knew it. The next write drops later rows."""
+        for name in self:
+            rows = read_rows(self._path(name))
+            self[name] = [row for row in rows if row["step"] <= last_steps[name]]
+
+    def last(self, name: str) -> Row:
+        return self[name][-1] if self[name] else {"step": 0}
+
+    def last_steps(self) -> dict[str, int]:
+        return {name: int(self.last(name)["step"]) for name in self}
+
+    def append(self, name: str, row: Row) -> None:
+        self[name].append(row)
+        if self._folder is None:
+            return
+        events, self._events = self._events, None
+        if events is None:
+            self._rewrite()
+            return
+        if row.keys() <= set(self._headers[name]):
+            append(self._path(name), _as_csv([row], self._headers[name]))
+        else:
+            self._rewrite_table(name)
+        events.append(name, row)
+        self._events = events
+
+    def sync(self) -> None:
+        """Makes sure that the disk holds these rows and no others."""
+        if self._events is None and (any(self.values()) or self._path("log").exists()):
+            self._rewrite()
+        for path in (self._path(name) for name in self if self[name]):
+            with explained(path), path.open("ab") as file:
+                os.fsync(file.fileno())
+
+    def _rewrite(self) -> None:
+        assert self._folder is not None
+        for name in self:
+            self._rewrite_table(name)
+        self._events = EventFile(self._folder / "tensorboard", self)
+
+    def _rewrite_table(self, name: str) -> None:
+        self._headers[name] = names = _names(self[name])
+        with replacing(self._path(name)) as file:
+            file.write(_as_csv(self[name], names, with_header=True))
+
+    def _path(self, name: str) -> Path:
+        assert self._folder is not None
+        return self._folder / f"{name}.csv"
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -23,78 +84,32 @@ def read_rows(path: Path) -> list[Row]:
         # Whatever follows the last line end was cut off by a crash.
         lines = path.read_text(encoding="utf-8-sig").split("\n")[:-1]
         return [
-            {name: float(cell or "nan") for name, cell in row.items()}
+            {name: float(cell or "nan") for name, cell in row.items()} | {"step": int(row["step"])}
             for row in csv.DictReader(lines)
         ]
-    except (OSError, TypeError, ValueError) as error:
+    except (csv.Error, KeyError, OSError, TypeError, ValueError) as error:
         raise RunError(f"{path} is damaged: {error}. Restore it, or delete it.") from error
 
 
 def columns(rows: list[Row]) -> dict[str, np.ndarray]:
-    names = rows[0] if rows else ["step"]
-    return {name: np.array([row[name] for row in rows], float) for name in names}
+    return {
+        name: np.array([row.get(name, math.nan) for row in rows], float) for name in _names(rows)
+    }
 
 
-class Table:
-    """Rows that share their columns. Given a folder, it is also NAME.csv and an event file there."""
-
-    def __init__(self, name: str, folder: Path | None, up_to_step: int = 0) -> None:
-        self._name, self._folder = name, folder
-        saved = read_rows(folder / f"{name}.csv") if folder else []
-        self.rows = [row for row in saved if row["step"] <= up_to_step]
-        self._in_step_with_disk = False
-
-    def append(self, row: Row) -> None:
-        self.rows.append(row)
-        self._write([row])
-
-    def rewind(self) -> None:
-        """Drops from the files the rows that were written after the checkpoint."""
-        self._write([])
-
-    def sync(self) -> None:
-        if self._folder is not None and self.rows:
-            path = self._folder / f"{self._name}.csv"
-            with explained(path), path.open("ab") as file:
-                os.fsync(file.fileno())
-
-    def _write(self, new_rows: list[Row]) -> None:
-        if self._folder is None:
-            return
-        events = self._folder / "tensorboard" / f"events.out.tfevents.{self._name}"
-        files = {self._folder / f"{self._name}.csv": _as_csv, events: self._as_events}
-        appending, self._in_step_with_disk = self._in_step_with_disk, False
-        for path, encode in files.items():
-            with explained(path):
-                path.parent.mkdir(exist_ok=True)
-                with path.open("ab") if appending else replacing(path) as file:
-                    file.write(encode(new_rows if appending else self.rows, file.tell() == 0))
-        self._in_step_with_disk = True
-
-    def _as_events(self, rows: Iterable[Row], _is_start: bool) -> bytes:
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        buffer = io.BytesIO()
-        for row in rows:
-            event = Event(wall_time=time.time(), step=int(row["step"]))
-            for name, value in row.items():
-                if name != "step" and not math.isnan(value):
-                    event.summary.value.add(tag=f"{self._name}/{name}", simple_value=value)
-            RecordWriter(buffer).write(event.SerializeToString())
-        return buffer.getvalue()
+def _names(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(["step", *(name for row in rows for name in row)]))
 
 
-def _as_csv(rows: list[Row], with_header: bool) -> bytes:
+def _as_csv(rows: list[Row], names: list[str], with_header: bool = False) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    if with_header and rows:
-        writer.writerow(rows[0])
-    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    if with_header:
+        writer.writerow(names)
+    writer.writerows([_cell(row.get(name, math.nan)) for name in names] for row in rows)
     return text.getvalue().encode()
 
 
 def _cell(value: float) -> str:
-    if math.isnan(value):
-        return ""
-    return str(int(value)) if float(value).is_integer() and abs(value) < 1e15 else f"{value:.7g}"
+    """The shortest text that reads back as the same number."""
+    return "" if math.isnan(value) else repr(float(value)).removesuffix(".0")

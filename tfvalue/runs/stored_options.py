@@ -15,7 +15,9 @@ from tfvalue.values import check_options
 
 MODELS = ("model", "head_model")
 NOT_STORED = {"not_stored": True}
-CHANGEABLE = {*vars(RunOptions()), "subprocesses", "trust_model"} - {"seed"}
+# These belong to the machine or to the reader, and are given anew at each load.
+_PASSING = {"device", "threads", "progress", "subprocesses", "trust_model"}
+_CHANGEABLE = {*vars(RunOptions()), "learning_rate", *_PASSING} - {"seed"}
 _KERAS_TYPES = {
     "optimizer": keras.Optimizer,
     "learning_rate": keras.optimizers.schedules.LearningRateSchedule,
@@ -24,45 +26,45 @@ _KERAS_TYPES = {
 
 def store(options: Options, folder: Path) -> dict[str, Any]:
     """The options as JSON data. Models become files in the folder."""
-    stored = {}
-    for name in FIELDS:
-        value = getattr(options, name)
-        if name in MODELS and value is not None:
-            saved = keras_import.save_model(value, folder / f"{name}.keras")
-            value = f"{name}.keras" if saved else NOT_STORED
-        elif isinstance(value, _KERAS_TYPES.get(name, ())):
-            value = _keras_data(value)
-        elif isinstance(value, dict):
-            value = _table_data(value)
-        elif not isinstance(value, str | int | float | tuple | None):
-            value = NOT_STORED
-        stored[name] = value
+    stored = {name: _data(name, getattr(options, name)) for name in FIELDS}
+    for name in MODELS:
+        model = getattr(options, name)
+        if model is not None and keras_import.save_model(model, folder / f"{name}.keras"):
+            stored[name] = f"{name}.keras"
     return stored
+
+
+def lasting(given: dict[str, Any]) -> dict[str, Any]:
+    """Of the options given to `load`, those that the run keeps, as JSON data."""
+    return {name: _data(name, given[name]) for name in given.keys() & (_CHANGEABLE - _PASSING)}
 
 
 def recall(
     stored: dict[str, Any], folder: Path, given: dict[str, Any]
 ) -> tuple[Options, list[str]]:
     """Returns the options, and the names of those that were Python objects and are not given."""
-    given = check_options(given)
-    for name in given.keys() - CHANGEABLE:
-        if not (FIELDS[name].metadata["declared"].live or stored.get(name) == NOT_STORED):
+    for name in given.keys() - _CHANGEABLE:
+        was_object = FIELDS[name].metadata["declared"].live and isinstance(stored.get(name), dict)
+        is_same = json.dumps(_data(name, given[name])) == json.dumps(stored.get(name))
+        is_model = name in MODELS and stored.get(name)
+        if not (was_object or is_same or is_model or stored.get(name) == NOT_STORED):
             raise UsageError(f"{name} cannot change in a run that has begun. Start a new one.")
-    # Trust is the reader's to give, and devices belong to the machine.
-    stored = stored | {"trust_model": False, "device": None, "model_layer": None}
+    stored = stored | {"trust_model": False, "device": None}
+    if "model" not in given:
+        stored["model_layer"] = None  # the stored model is already cut
     stored = {name: value for name, value in stored.items() if name not in given}
     missing = [name for name, value in stored.items() if value == NOT_STORED]
     for name in set(MODELS) & set(missing):
         raise UsageError(f"This run's model could not be stored. Use load(folder, {name}=...).")
     objects: dict[str, Any] = {name: _stand_in(name, stored) for name in missing}
-    for name, value in stored.items():
-        if name in MODELS and value is not None:
-            objects[name] = str(folder / f"{name}.keras")
-        elif name in _KERAS_TYPES and isinstance(value, dict) and name not in missing:
-            objects[name] = _keras_object(value, _KERAS_TYPES[name])
     try:
+        for name, value in stored.items():
+            if name in MODELS and value is not None:
+                objects[name] = str(folder / f"{name}.keras")
+            elif name in _KERAS_TYPES and isinstance(value, dict) and name not in missing:
+                objects[name] = _keras_object(value, _KERAS_TYPES[name])
         plain = check_options({name: stored[name] for name in stored.keys() - objects.keys()})
-    except UsageError as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise RunError(
             f"{folder / 'run.json'} is damaged, or from a newer tfvalue: {error}"
         ) from None
@@ -71,22 +73,29 @@ def recall(
 
 def _stand_in(name: str, stored: dict[str, Any]) -> Any:
     """Enough to act and export with. Training is refused until the real one is given."""
-    return "gaussian" if name == "explorer" and stored["head"] == "naf" else FIELDS[name].default
+    return (
+        "gaussian" if name == "explorer" and stored.get("head") == "naf" else FIELDS[name].default
+    )
+
+
+def _data(name: str, value: Any) -> Any:
+    if isinstance(value, _KERAS_TYPES.get(name, ())):
+        with contextlib.suppress(TypeError, ValueError):
+            data = json.loads(json.dumps(_keras_data(value)))
+            _keras_object(data, _KERAS_TYPES[name])
+            return data
+    if isinstance(value, dict):
+        return _table_data(value)
+    return value if isinstance(value, str | int | float | tuple | None) else NOT_STORED
 
 
 def _keras_data(value: Any) -> dict[str, Any]:
     """Keras's own optimizers and schedules, by name and settings."""
-    if type(value).__module__.startswith("keras."):
-        with contextlib.suppress(TypeError):
-            config = value.get_config()
-            rate = getattr(value, "_learning_rate", None)
-            if isinstance(rate, _KERAS_TYPES["learning_rate"]):
-                config["learning_rate"] = _keras_data(rate)
-            elif callable(rate):
-                return NOT_STORED
-            if NOT_STORED not in config.values():
-                return json.loads(json.dumps({"class": type(value).__name__, "config": config}))
-    return NOT_STORED
+    if not type(value).__module__.startswith("keras."):
+        raise TypeError(value)
+    rate = getattr(value, "_learning_rate", None)
+    nested = {"learning_rate": _keras_data(rate)} if callable(rate) else {}
+    return {"class": type(value).__name__, "config": value.get_config() | nested}
 
 
 def _keras_object(data: dict[str, Any], base: type) -> Any:
@@ -94,12 +103,14 @@ def _keras_object(data: dict[str, Any], base: type) -> Any:
     module = keras.optimizers if base is keras.Optimizer else keras.optimizers.schedules
     kind = getattr(module, str(data.get("class")), None)
     if not (isinstance(kind, type) and issubclass(kind, base)):
-        raise RunError(f"run.json is damaged: Keras has no {data.get('class')!r}.")
+        raise TypeError(f"Keras has no {data.get('class')!r}.")
     config = dict(data["config"])
     if isinstance(config.get("learning_rate"), dict):
         config["learning_rate"] = _keras_object(
             config["learning_rate"], _KERAS_TYPES["learning_rate"]
         )
+    if any(isinstance(setting, dict) for setting in config.values()):
+        raise TypeError(f"{kind.__name__} holds another object.")
     return kind(**config)
 
 

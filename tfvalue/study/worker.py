@@ -9,10 +9,8 @@ import signal
 import sys
 import threading
 import time
-from typing import Any
 
 import filelock
-import numpy as np
 
 import tfvalue
 from tfvalue.errors import TfvalueError
@@ -47,18 +45,10 @@ def finish(job: Job) -> None:
         options = run.options | {"seed": run.seed, "progress": False}
         trainer = tfvalue.Trainer(run.env, run.agent, out=job.folder, **options)
     print(f"Process {os.getpid()} starts at step {trainer.step}.")
-    if not _stopped_at_target(trainer):
-        trainer.train()
+    trainer.train()
     score = dataclasses.asdict(trainer.evaluate(episodes=job.episodes)) | {"step": trainer.step}
     with replacing(job.score_file) as file:
         file.write(json.dumps(score).encode())
-
-
-def _stopped_at_target(trainer: Any) -> bool:
-    """Such a run is complete, though `train` would take it further."""
-    target, evaluations = trainer.options.target_score, RunFolder(trainer.out).evaluations()
-    means = evaluations.get("mean", np.empty(0))[evaluations["step"] == trainer.step]
-    return target is not None and bool((means >= target).any())
 
 
 def _stop_when_input_closes() -> None:

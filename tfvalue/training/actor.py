@@ -42,7 +42,7 @@ class Actor:
             raise UsageError("This agent learns no preference. Try pg-dqn, or preference=True.")
         return self._run(self._preferences, observation, state)[0]
 
-    def batch_of_one(self, observation: Any, action_mask: Any) -> Any:
+    def batch_of_one(self, observation: Any, action_mask: Any = None) -> Any:
         """Checks one observation as the environment gave it, and adds the batch axis."""
         key = self._network.mask_key
         if key is None and action_mask is not None:

@@ -27,7 +27,10 @@ def deferred_interrupts() -> Iterator[list[int]]:
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
     if caught:
-        raise _exception_for(caught[0])
+        handler = previous[signal.Signals(caught[0])]
+        if not callable(handler):
+            raise _exception_for(caught[0])
+        handler(caught[0], None)  # Python's own for Ctrl-C, or the user's
 
 
 def _exception_for(number: int) -> BaseException:

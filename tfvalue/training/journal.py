@@ -12,54 +12,55 @@ import tensorflow as tf
 
 from tfvalue.agents import ValueAgent
 from tfvalue.errors import RunError
+from tfvalue.evaluation import Evaluation
 from tfvalue.runs import RunFolder
 from tfvalue.runs.archive import Archive, write_archive
-from tfvalue.runs.logs import Table
-from tfvalue.training.loop import Loop
+from tfvalue.runs.logs import Logs
+from tfvalue.training.loop import Loop, acting_variables
 
-SAMPLE_SIZE = 64
 MIN_CHECKPOINT_SECONDS = 15
-CHECKPOINT_SHARE = 0.03
+CHECKPOINT_SHARE = 0.03  # of the run's time
 
 
 class Journal:
     """Attributes:
     goal: The step last trained towards; several environments may end a few steps past it.
     seconds: Time spent in training.
+    changed_options: What `load` was given. The run keeps them once it trains on.
     """
 
     def __init__(self, folder: RunFolder | None) -> None:
         self.folder = folder
-        self.goal, self.seconds, self.best_score = 0, 0.0, -math.inf
-        self._saved_step, self._next_checkpoint = 0, 0.0
-        self._open_tables()
+        self.logs = Logs(folder and folder.path)
+        self.goal, self.seconds = 0, 0.0
+        self.changed_options: dict[str, Any] = {}
+        self._best_score = -math.inf
+        self._saved_step, self._saved_logs = 0, self.logs.last_steps()
+        self._pause, self._next_checkpoint = float(MIN_CHECKPOINT_SECONDS), 0.0
 
     def open(self, agent: ValueAgent, best: bool) -> Any:
         """Reads the network and counters, but not the replay. Returns the sample observations."""
         assert self.folder is not None
-        network = {
-            name: each for name, each in agent.state().items() if name.startswith("network/")
-        }
         with Archive(self.folder.checkpoint) as checkpoint:
-            checkpoint.assign(network, "agent/")
-            self._saved_step = step = int(checkpoint["step"])
-            self.goal, self.seconds = int(checkpoint["goal"]), float(checkpoint["seconds"])
-            agent.train_step_counter.assign(checkpoint["agent/counters/1"])
+            checkpoint.assign(acting_variables(agent))
+            self._saved_step, self.goal = int(checkpoint["step"]), int(checkpoint["goal"])
+            self.seconds = float(checkpoint["seconds"])
+            self._saved_logs = {name: int(checkpoint[f"logged/{name}"]) for name in self.logs}
             samples = list(checkpoint.blocks("samples"))
-        if best and not self.folder.best.exists():
-            raise RunError(f"{self.folder.path} has no best agent: it was never evaluated.")
         if self.folder.best.exists():
             with Archive(self.folder.best) as archive:
-                self.best_score = float(archive["score"])
+                self._best_score = float(archive["score"])
                 if best:
-                    archive.assign(network, "agent/")
-                    step = int(archive["step"])
-        agent.env_steps.assign(step)
-        self._open_tables()
+                    archive.assign(acting_variables(agent))
+        elif best:
+            raise RunError(f"{self.folder.path} has no best agent: it was never evaluated.")
+        self.logs.read(self._saved_logs)
         return tf.nest.pack_sequence_as(agent.network.observation_spec, samples)
 
     def restore(self, loop: Loop) -> None:
-        with self._own_checkpoint() as checkpoint:
+        assert self.folder is not None
+        with Archive(self.folder.checkpoint) as checkpoint:
+            self._check_own(checkpoint)
             loop.restore(checkpoint)
 
     @contextlib.contextmanager
@@ -69,57 +70,50 @@ class Journal:
             yield
             return
         with self.folder.locked():
-            with self._own_checkpoint():
-                self.log.rewind()
-                self.evaluations.rewind()
-            self._next_checkpoint = max(
-                self._next_checkpoint, time.monotonic() + MIN_CHECKPOINT_SECONDS
-            )
+            with Archive(self.folder.checkpoint) as checkpoint:
+                self._check_own(checkpoint)
+            self._next_checkpoint = time.monotonic() + self._pause
             yield
 
-    def checkpoint_is_due(self) -> bool:
-        return time.monotonic() >= self._next_checkpoint
+    def aim_at(self, goal: int) -> None:
+        self.goal = goal
+        if self.folder is not None and self.changed_options:
+            self.folder.change_options(self.changed_options)
+            self.changed_options = {}
+
+    def checkpoint_is_due(self, step: int, every: int | None) -> bool:
+        if every is None:
+            return time.monotonic() >= self._next_checkpoint
+        return every > 0 and step // every > self._saved_step // every
+
+    def has_news(self, step: int) -> bool:
+        return (step, self.logs.last_steps()) != (self._saved_step, self._saved_logs)
 
     def save(self, loop: Loop) -> None:
         if self.folder is None:
             return
         started, step = time.monotonic(), int(loop.agent.env_steps)
-        self.log.sync()
-        self.evaluations.sync()
+        self.logs.sync()  # first, so that no checkpoint is ahead of its logs
         own = {
             "step": np.int64(step),
             "goal": np.int64(self.goal),
             "seconds": np.float64(self.seconds),
-            "samples": iter(tf.nest.flatten(loop.observations(SAMPLE_SIZE))),
+            **{f"logged/{name}": np.int64(at) for name, at in self.logs.last_steps().items()},
+            "samples": iter(tf.nest.flatten(loop.observations())),
         }
         write_archive(self.folder.checkpoint, itertools.chain(own.items(), loop.entries()))
-        self._saved_step = step
-        pause = (time.monotonic() - started) / CHECKPOINT_SHARE
-        self._next_checkpoint = time.monotonic() + max(pause, MIN_CHECKPOINT_SECONDS)
+        self._saved_step, self._saved_logs = step, self.logs.last_steps()
+        self._pause = max((time.monotonic() - started) / CHECKPOINT_SHARE, MIN_CHECKPOINT_SECONDS)
+        self._next_checkpoint = time.monotonic() + self._pause
 
-    def add_evaluation(self, agent: ValueAgent, mean: float, std: float) -> None:
-        step = int(agent.env_steps)
-        self.evaluations.append({"step": step, "mean": mean, "std": std, "seconds": self.seconds})
-        if mean >= self.best_score and self.folder is not None:
-            weights = [
-                (f"agent/{name}", variable.numpy())
-                for name, variable in agent.state().items()
-                if name.startswith("network/")
-            ]
-            write_archive(
-                self.folder.best, [("step", np.int64(step)), ("score", np.float64(mean)), *weights]
-            )
-        self.best_score = max(self.best_score, mean)
+    def add_evaluation(self, loop: Loop, result: Evaluation) -> None:
+        if result.mean >= self._best_score and self.folder is not None:
+            write_archive(self.folder.best, [("score", np.float64(result.mean)), *loop.weights()])
+            self._best_score = result.mean
+        scores = {"mean": result.mean, "std": result.std, "capped": result.capped}
+        step = int(loop.agent.env_steps)
+        self.logs.append("evaluations", {"step": step, **scores, "seconds": self.seconds})
 
-    def _open_tables(self) -> None:
-        path = self.folder.path if self.folder else None
-        self.log = Table("log", path, self._saved_step)
-        self.evaluations = Table("evaluations", path, self._saved_step)
-
-    @contextlib.contextmanager
-    def _own_checkpoint(self) -> Iterator[Archive]:
-        assert self.folder is not None
-        with Archive(self.folder.checkpoint) as checkpoint:
-            if int(checkpoint["step"]) != self._saved_step:
-                raise RunError(f"{self.folder.path} was trained on elsewhere. Load it again.")
-            yield checkpoint
+    def _check_own(self, checkpoint: Archive) -> None:
+        if int(checkpoint["step"]) != self._saved_step:
+            raise RunError("Another trainer has taken this run further. Load it again.")

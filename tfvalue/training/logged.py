@@ -12,33 +12,19 @@ from tfvalue.agents import ValueAgent
 from tfvalue.errors import UsageError, suggestion
 from tfvalue.tfagents import ReplayBuffer, StepType, Trajectory
 
+Transitions = str | os.PathLike | Mapping[str, Any]
+
 REQUIRED = ("observations", "actions", "rewards", "next_observations", "terminated")
 OPTIONAL = ("truncated", "action_masks", "next_action_masks")
 
 
-def read_npz(path: str | os.PathLike) -> dict[str, Any]:
-    """Reads arrays by name. A name like "observations/position" is a key of a Dict or Tuple."""
-    arrays: dict[str, Any] = {}
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            for name, array in file.items():
-                *parents, leaf = name.split("/")
-                table = arrays
-                for parent in parents:
-                    table = table.setdefault(parent, {})
-                table[leaf] = array
-    except Exception as error:  # NumPy has many ways to say that a file is not its own
-        raise UsageError(f"Cannot read {path} as an .npz of plain arrays: {error}") from error
-    return arrays
-
-
-def fill(replay: ReplayBuffer, agent: ValueAgent, arrays: Mapping[str, Any]) -> None:
+def fill(replay: ReplayBuffer, agent: ValueAgent, transitions: Transitions) -> None:
     """Stores every transition. Those that follow on from each other make n-step windows."""
     lanes = agent.options.num_envs
-    rows = _as_rows(_checked(arrays, agent), lanes)
+    rows = _as_rows(_checked(_read(transitions), agent), lanes)
     length = rows.reward.shape[0]
-    if (int(replay.num_frames()) + length * lanes) > replay.capacity:
-        needed = int(replay.num_frames()) + length * lanes
+    needed = int(replay.num_frames()) + length * lanes
+    if needed > replay.capacity:
         raise UsageError(f"These transitions need replay_capacity={needed:_} or more.")
     stack = agent.options.frame_stack
 
@@ -56,6 +42,30 @@ def fill(replay: ReplayBuffer, agent: ValueAgent, arrays: Mapping[str, Any]) -> 
     add_all(rows)
 
 
+def _read(transitions: Transitions) -> dict[str, Any]:
+    """Arrays by name. A name like "observations/position" is a key of a Dict or Tuple."""
+    if not isinstance(transitions, Mapping | str | os.PathLike):
+        raise UsageError(f"transitions must be an .npz file, or a dict of {', '.join(REQUIRED)}.")
+    if not isinstance(transitions, Mapping):
+        try:
+            with np.load(transitions, allow_pickle=False) as file:
+                return _read(file)
+        except OSError as error:
+            raise UsageError(f"Cannot read {transitions}: {error.strerror or error}.") from error
+        except Exception as error:  # NumPy has many ways to say that a file is not its own
+            raise UsageError(
+                f"{transitions} is not an .npz of plain arrays. Write it with numpy.savez."
+            ) from error
+    arrays: dict[str, Any] = {}
+    for name, array in transitions.items():
+        *parents, leaf = name.split("/")
+        table = arrays
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[leaf] = array
+    return arrays
+
+
 def _checked(arrays: Mapping[str, Any], agent: ValueAgent) -> dict[str, Any]:
     for name in arrays.keys() - {*REQUIRED, *OPTIONAL}:
         raise UsageError(f"Unknown array {name!r}.{suggestion(name, REQUIRED + OPTIONAL)}")
@@ -70,16 +80,15 @@ def _checked(arrays: Mapping[str, Any], agent: ValueAgent) -> dict[str, Any]:
     flag = tf.TensorSpec([], tf.bool)
     given = {"truncated": np.zeros(count, bool), **arrays}
     for prefix in ("", "next_"):
-        observations, masks = (
-            given[f"{prefix}observations"],
-            given.pop(f"{prefix}action_masks", None),
-        )
+        observations, masks = given[f"{prefix}observations"], given.get(f"{prefix}action_masks")
         if key is None and masks is not None:
             raise UsageError("The environment has no action masks; leave them out.")
         if key is not None and not (isinstance(observations, dict) and key in observations):
             if masks is None:
                 raise UsageError(f"The environment has action masks: add {prefix}action_masks.")
-            named = observations if "observation" not in spec else {"observation": observations}
+            named = (
+                observations if isinstance(observations, dict) else {"observation": observations}
+            )
             given[f"{prefix}observations"] = {**named, key: masks}
     specs = {
         "observations": spec,
@@ -104,10 +113,13 @@ def _conform(value: Any, spec: Any, count: int, name: str) -> Any:
             for key, part in zip(keys, specs, strict=True)
         }
         return conformed if isinstance(spec, dict) else tuple(conformed.values())
-    array, shape = np.asarray(value), (count, *spec.shape)
+    try:
+        array, shape = np.asarray(value), (count, *spec.shape)
+    except ValueError:
+        raise UsageError(f"{name} has rows of different shapes.") from None
     if np.squeeze(array).shape != tuple(size for size in shape if size != 1):
         raise UsageError(f"{name} has shape {array.shape}, and should have {shape}.")
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    if array.dtype.kind not in "biuf" or not (np.abs(array) <= tf.float32.max).all():
         raise UsageError(f"{name} must hold finite numbers.")
     converted = array.astype(spec.dtype.as_numpy_dtype).reshape(shape)
     if not spec.dtype.is_floating and (converted != array.reshape(shape)).any():

@@ -15,6 +15,17 @@ from tfvalue.replay import UniformReplay
 from tfvalue.runs.archive import Archive, Entry
 from tfvalue.training.cycle import Cycle
 
+SAMPLE_SIZE = 64
+
+
+def acting_variables(agent: ValueAgent) -> dict[str, tf.Variable]:
+    """All of a checkpoint that it takes to act, evaluate and export."""
+    return {
+        f"agent/{name}": variable
+        for name, variable in agent.state().items()
+        if name.startswith(("network/", "counters/"))
+    }
+
 
 class Loop:
     def __init__(self, agent: ValueAgent, env: Environment) -> None:
@@ -22,7 +33,7 @@ class Loop:
         with tf.device(HOST):
             self.cycle = Cycle(agent, env.batch_size)
         self.replay = self.cycle.replay
-        # One XLA call cannot reach variables on two devices, nor hold a buffer that it may not know.
+        # One XLA call cannot reach variables on two devices, and may not suit a user's buffer.
         fused = agent.uses_xla and agent.device == HOST and isinstance(self.replay, UniformReplay)
         self.driver = CompiledDriver(env, agent.collect_policy, learn=self.cycle, fuse=fused)
 
@@ -51,14 +62,14 @@ class Loop:
             "updates": int(agent.train_step_counter),
         }
 
+    def weights(self) -> Iterator[tuple[str, np.ndarray]]:
+        return self._finite(acting_variables(self.agent))
+
     def entries(self) -> Iterator[tuple[str, Entry]]:
         """All that must be saved to go on exactly."""
-        for name, variable in self.agent.state().items():
-            array = variable.numpy()
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
-                raise self._divergence("weights")
-            yield f"agent/{name}", array
-        for name, variable in self._variables().items():
+        yield from self.weights()
+        yield from self._finite(self._learning_variables())
+        for name, variable in self._collecting_variables().items():
             yield name, variable.numpy()
         for name, array in self.env.state().items():
             yield f"environment/{name}", array
@@ -69,9 +80,9 @@ class Loop:
                 yield f"rows/{name}", blocks
 
     def restore(self, checkpoint: Archive) -> None:
-        checkpoint.assign(self.agent.state(), "agent/")
-        checkpoint.assign(self._variables())
+        """Restores all but the acting variables, which were read when the run was opened."""
         self.env.restore(checkpoint.group("environment/"))
+        checkpoint.assign(self._learning_variables() | self._collecting_variables())
         planned = checkpoint.group("planned/")
         if planned:
             tensors = [tf.constant(planned[str(index)]) for index in range(len(planned))]
@@ -81,17 +92,22 @@ class Loop:
             storage = self.replay.storage
             storage.load({name: checkpoint.blocks(f"rows/{name}") for name in storage.tables})
 
-    def observations(self, count: int) -> Any:
+    def observations(self) -> Any:
         """Real observations, spread over the replay, for exports to check themselves on."""
         replay = self.replay
         if not (isinstance(replay, UniformReplay) and replay.time > 0):
             rows = self.env.current_time_step()
             return tf.nest.map_structure(np.asarray, rows.observation)
         return tf.nest.map_structure(
-            lambda rows: rows.numpy()[:, 0], replay.spread(count).observation
+            lambda rows: rows.numpy()[:, 0], replay.spread(SAMPLE_SIZE).observation
         )
 
-    def _variables(self) -> Mapping[str, tf.Variable]:
+    def _learning_variables(self) -> dict[str, tf.Variable]:
+        acting = acting_variables(self.agent)
+        every = {f"agent/{name}": variable for name, variable in self.agent.state().items()}
+        return {name: variable for name, variable in every.items() if name not in acting}
+
+    def _collecting_variables(self) -> dict[str, tf.Variable]:
         replay = self.replay
         own = (
             replay.state()
@@ -102,6 +118,13 @@ class Loop:
             **{f"replay/{name}": variable for name, variable in own.items()},
             **{f"cycle/{name}": variable for name, variable in self.cycle.state().items()},
         }
+
+    def _finite(self, variables: Mapping[str, tf.Variable]) -> Iterator[tuple[str, np.ndarray]]:
+        for name, variable in variables.items():
+            array = np.asarray(variable.numpy())
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise self._divergence("weights")
+            yield name, array
 
     def _divergence(self, what: str) -> DivergenceError:
         return DivergenceError(

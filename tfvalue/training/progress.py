@@ -24,7 +24,7 @@ class Progress(tqdm):
             "{rate_noinv_fmt}, {remaining} left",
         )
 
-    def show(self, step: int, rows: list[Row]) -> None:
-        if rows and not math.isnan(rows[-1]["return"]):
-            self.set_postfix_str(f"return {rows[-1]['return']:.4g}", refresh=False)
+    def show(self, step: int, row: Row) -> None:
+        if not math.isnan(row.get("return", math.nan)):
+            self.set_postfix_str(f"return {row['return']:.4g}", refresh=False)
         self.update(min(step, self.total) - self.n)
