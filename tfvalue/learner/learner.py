@@ -33,15 +33,17 @@ class Learner:
         self.preference_descent = None
 
         weights = network.trainable_weights
-        if self.options.preference and not self.options.preference_joint:
+        is_apart = self.options.preference and not self.options.preference_joint
+        # The values come first: they get the user's optimizer object, and the preference a copy.
+        trained = _without(weights, network.preference) if is_apart else weights
+        self.descent = Descent(trained, self.options.learning_rate, self.options, steps)
+        if is_apart:
             self.preference_descent = Descent(
                 _without(weights, network.head),
                 self.options.preference_learning_rate,
                 self.options,
                 steps,
             )
-            weights = _without(weights, network.preference)
-        self.descent = Descent(weights, self.options.learning_rate, self.options, steps)
 
     def state(self) -> dict[str, list[Any]]:
         """Every variable besides the network's own and the counters."""
@@ -92,9 +94,9 @@ class Learner:
         self.network.adapt(window.observation)
         if self.options.reward_scale is None:
             ratio = self.network.reward_unit.adapt(window.first_reward, window.valid)
-            for weight, share in self.network.head.value_weights():
+            for weight, power in self.network.head.value_weights():
                 for variable in (weight.value, self.target.copy_of(weight)):
-                    variable.assign(variable * (1 + (ratio - 1) * share))
+                    variable.assign(variable * ratio**power)
 
     def _target(self, window: Window, draws: Draws) -> Atoms:
         head, mask = self.network.head, self.network.mask(window.next_observation)

@@ -37,6 +37,10 @@ def check_pairings(options: Options, continuous: bool) -> None:
         raise UsageError("value_min must be below value_max.")
     if options.reward_scale is None and (options.value_min, options.value_max) != (None, None):
         raise UsageError("A fixed value_min or value_max needs a fixed reward_scale, like 1.")
+    if options.recurrent and options.burn_in and options.sequence_length == 1:
+        raise UsageError(
+            "With a burn_in, sequence_length=1 never trains on one step of every episode. Raise it."
+        )
     _check_models(options)
 
 
