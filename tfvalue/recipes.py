@@ -80,7 +80,15 @@ CONTINUOUS: Settings = {
     "warmup_steps": 500,
 }
 SWITCHES: dict[str, Settings] = {
-    "recurrent": {"batch_size": 16},
+    "recurrent": {"batch_size": 16, "train_every": 8},
+}
+# IQN runs its head once for every tau, so it gets a narrower one, or fewer taus.
+IQN: dict[str, Settings] = {
+    "vector": {"hidden": (128, 64), "batch_size": 64},
+    "categorical": {"hidden": (128, 64), "batch_size": 64},
+    "board": {"num_action_taus": 8},
+    "ram": {"hidden": (256, 128), "num_action_taus": 8},
+    "pixels": {"num_action_taus": 8},
 }
 
 # Published programs have none of the conveniences that our defaults add.
@@ -259,6 +267,8 @@ def resolve(
         defaults |= ATARI[task.observations]
     if task.continuous:
         defaults |= CONTINUOUS
+    if chosen.get("head") == "iqn":
+        defaults |= IQN[task.observations]
     for switch, settings in SWITCHES.items():
         if chosen.get(switch):
             defaults |= settings

@@ -29,6 +29,7 @@ def options_reference() -> str:
         "Defaults by kind of observation": recipes.OBSERVATIONS,
         "Defaults for Atari": recipes.ATARI,
         "Defaults by kind of action": {"continuous": recipes.CONTINUOUS},
+        "Defaults for IQN, by kind of observation": recipes.IQN,
         "Defaults that follow a switch": recipes.SWITCHES,
         "Named agents": recipes.AGENTS,
         "Published settings (`--recipe paper`)": recipes.PAPERS,

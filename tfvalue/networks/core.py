@@ -33,12 +33,21 @@ class Core(keras.layers.Layer):
 
         No gradient reaches the first `burn_in` steps.
         """
+
+        def advance(previous: tuple[Any, State], row: tuple[Any, Any]) -> tuple[Any, State]:
+            step_features, starts = row
+            cleared = tuple(tf.where(starts[:, None], 0.0, part) for part in previous[1])
+            output, next_state = self.cell(step_features, list(cleared))
+            return output, tuple(next_state)
+
+        def scan(steps: slice, state: State) -> tuple[tf.Tensor, State]:
+            rows = tf.transpose(features[:, steps], [1, 0, 2]), tf.transpose(is_first[:, steps])
+            outputs, states = tf.scan(advance, rows, (state[0], state), parallel_iterations=1)
+            return outputs, tuple(part[-1] for part in states)
+
         outputs = []
-        steps = zip(tf.unstack(features, axis=1), tf.unstack(is_first, axis=1), strict=True)
-        for index, (step_features, starts) in enumerate(steps):
-            state = tuple(tf.where(starts[:, None], 0.0, part) for part in state)
-            output, state = self.step(step_features, state)
-            if index < burn_in:
-                output, state = tf.nest.map_structure(tf.stop_gradient, (output, state))
-            outputs.append(output)
-        return tf.stack(outputs, axis=1)
+        if burn_in:
+            warm_up, state = tf.nest.map_structure(tf.stop_gradient, scan(slice(burn_in), state))
+            outputs.append(warm_up)
+        outputs.append(scan(slice(burn_in, None), state)[0])
+        return tf.concat([features, tf.transpose(tf.concat(outputs, axis=0), [1, 0, 2])], axis=2)
