@@ -20,7 +20,7 @@ from benchmarks.harness import CORES, Result
 from benchmarks.tables import print_table, spread, verdict
 
 EPISODES = 20
-FIRST_EPISODE_SEED = 1_000_000
+FIRST_EPISODE_SEED = 2_000_000
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,69 @@
+"""Learning results beyond the score table: preference guidance, memory, and small tabular tasks.
+
+Every figure is the final agent's mean return on fresh episodes. Finished runs are not repeated, so
+give a new --out after changing the library.
+"""
+
+import functools
+from typing import Any
+
+import tfvalue
+from benchmarks import harness
+from benchmarks.harness import Result
+from benchmarks.tables import print_table, spread
+
+HIDDEN_VELOCITIES = "CartPole-v1, velocities hidden"
+# name: (environment, agents, steps, seeds, evaluation episodes)
+EXPERIMENTS = {
+    "preference-acrobot": ("Acrobot-v1", ("double-dqn", "pg-dqn"), 15_000, 5, 20),
+    "preference-mountaincar": ("MountainCar-v0", ("double-dqn", "pg-dqn"), 25_000, 5, 20),
+    "memory": (HIDDEN_VELOCITIES, ("recurrent-iqn",), 50_000, 1, 20),
+    "frozenlake": ("FrozenLake-v1", (None,), 50_000, 1, 1_000),
+    "blackjack": ("Blackjack-v1", (None,), 50_000, 1, 20_000),
+    "taxi": ("Taxi-v4", (None,), 50_000, 1, 500),
+}
+
+
+def hidden_velocity_cartpole() -> Any:
+    import gymnasium
+
+    env = gymnasium.make("CartPole-v1")
+    space = gymnasium.spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
+    return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[::2], space)
+
+
+def scores(environment: str, agent: str | None, steps: int, seeds: int, episodes: int) -> Result:
+    env = hidden_velocity_cartpole if environment == HIDDEN_VELOCITIES else environment
+    trainers = (
+        tfvalue.Trainer(env, agent, steps=steps, seed=seed, threads=1, progress=False)
+        for seed in range(seeds)
+    )
+    return {"means": [trainer.train().evaluate(episodes).mean for trainer in trainers]}
+
+
+def main() -> None:
+    arguments = harness.command_parser(__doc__, list(EXPERIMENTS), out="learning").parse_args()
+    rows = []
+    for name in arguments.names:
+        environment, agents, steps, seeds, episodes = EXPERIMENTS[name]
+        for agent in agents:
+            settings = {"agent": agent, "steps": steps, "seeds": seeds, "episodes": episodes}
+            run = functools.partial(
+                harness.call, "learning.scores", environment=environment, **settings
+            )
+            means = harness.cached(arguments.out / f"{name}-{agent}.json", run)["means"]
+            rows.append(
+                {
+                    "Task": environment,
+                    "Agent": agent or "default",
+                    "Steps": f"{steps:,}",
+                    "Seeds": str(seeds),
+                    "Episodes": f"{episodes:,}",
+                    "Score": spread(means, digits=3 if max(map(abs, means)) < 10 else 1),
+                }
+            )
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
