@@ -109,11 +109,10 @@ class Loop:
 
     def _collecting_variables(self) -> dict[str, tf.Variable]:
         replay = self.replay
-        own = (
-            replay.state()
-            if isinstance(replay, UniformReplay)
-            else dict(enumerate(replay.variables))
-        )
+        if isinstance(replay, UniformReplay):
+            own = replay.state()
+        else:  # TFUniformReplayBuffer hides tf.Module's property behind a method
+            own = {str(at): each for at, each in enumerate(tf.Module.variables.fget(replay))}
         return {
             **{f"replay/{name}": variable for name, variable in own.items()},
             **{f"cycle/{name}": variable for name, variable in self.cycle.state().items()},

@@ -1,0 +1,58 @@
+import itertools
+
+import pytest
+
+from tfvalue import recipes
+from tfvalue.errors import UsageError
+from tfvalue.networks.pairings import check_pairings
+from tfvalue.recipes import AGENTS, OBSERVATIONS, RECIPES, Task
+from tfvalue.values import check_options
+
+
+def resolve(agent=None, recipe=None, task=None, **given):
+    return recipes.resolve(agent, recipe, task or Task(), given)[1]
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_agent_resolves_to_allowed_options_on_every_task(agent):
+    for kind, recipe in itertools.product(OBSERVATIONS, [None, "paper"]):
+        task = Task(kind, continuous=agent == "naf", atari=kind in recipes.ATARI)
+        options = resolve(agent, recipe, task)
+        assert check_options(vars(options)) == vars(options)
+        assert options.head == AGENTS[agent].get("head", "q")
+        check_pairings(options, task.continuous)
+
+
+def test_the_default_agent_suits_the_actions_or_the_recipe():
+    assert resolve(task=Task(continuous=True)).head == "naf"
+    assert resolve().head != "naf"
+    for name, (agent, settings) in RECIPES.items():
+        assert recipes.resolve(None, name, Task(), {})[0] == agent
+        assert settings.items() <= vars(resolve(recipe=name)).items()
+
+
+def test_the_user_outranks_the_recipe_which_outranks_the_defaults():
+    pixels = Task("pixels", atari=True)
+    assert resolve("iqn", "paper", pixels).num_taus == 64
+    assert resolve("iqn", "paper", pixels).frame_stack == 4
+    assert resolve("iqn", "paper", pixels, num_taus=5).num_taus == 5
+    assert resolve("iqn", dueling=True).dueling
+    assert not resolve("rainbow", noisy=False).noisy
+
+
+def test_options_imply_others_unless_those_are_given():
+    assert resolve(target_update_period=50).target_update_rate == 1
+    assert resolve(target_update_period=50, target_update_rate=0.5).target_update_rate == 0.5
+    assert resolve(steps=100).warmup_steps <= 10
+    assert resolve(steps=100, warmup_steps=70).warmup_steps == 70
+    assert resolve(task=Task(observation_bytes=10**6)).replay_capacity < 10_000
+    assert resolve(recurrent=True).recurrent == "lstm"
+    assert resolve("iqn", "paper", optimizer="sgd").optimizer_kwargs is None
+    assert resolve("dqn", model="a.keras").model_role == "q_network"
+    assert resolve("iqn", model="a.keras").model_role == "torso"
+
+
+def test_an_environment_object_fixes_the_number_of_copies():
+    assert resolve("btr", "paper", Task(fixed_num_envs=3)).num_envs == 3
+    with pytest.raises(UsageError, match="environment object has 3"):
+        resolve(task=Task(fixed_num_envs=3), num_envs=4)
