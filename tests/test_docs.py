@@ -5,7 +5,9 @@ that cannot run must say so to its reader, in a first line like `# Not run: need
 """
 
 import ast
+import contextlib
 import dataclasses
+import io
 import itertools
 import re
 import shlex
@@ -30,6 +32,7 @@ PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 NOT_RUN = re.compile(r"# Not run: \w")
 COMMAND = re.compile(r"(?:^|\$ |&& |uv run |python3? -m )tfvalue (.*)")
+FLAG = re.compile(r"--[\w-]+")
 MOST_STEPS = 160
 MOST_EPISODES = 2
 MOST_TURNS = 50  # of a `range`, so that a page's own training loop is short too
@@ -119,11 +122,19 @@ def check_command(words):
         recipes.resolve(arguments.agent, arguments.recipe, recipes.Task(), options)
 
 
+def check_synopsis(words):
+    """A line like `train ENV [--steps N]` has no values to check, but its flags must exist."""
+    with contextlib.redirect_stdout(io.StringIO()) as usage, pytest.raises(SystemExit, match="0"):
+        make_parser().parse_args([words[0], "--help"])
+    assert set(FLAG.findall(" ".join(words))) <= set(FLAG.findall(usage.getvalue()))
+
+
 @pages_with("sh", "bash", "console", "")
 def test_shell_examples_parse(page):
     for block in blocks(page, "sh", "bash", "console", ""):
         for words in shell_commands(block.source):
-            check_command(words)
+            is_synopsis = any(word.startswith("[") for word in words)
+            (check_synopsis if is_synopsis else check_command)(words)
 
 
 @pytest.mark.parametrize(
