@@ -32,6 +32,7 @@ class Outputs:
             goes_on = tf.cast(experience.step_type[:, time, None] != FIRST, tf.float32)
             observation = tf.nest.map_structure(lambda x, at=time: x[:, at], experience.observation)
             features, state = network.step(observation, tuple(part * goes_on for part in state))
+            state = network.remember(state, network.actions.encode(experience.action[:, time]))
             steps.append(features)
         self._features, self._cache = tf.concat(steps, axis=0), {}
         self._shape = len(steps), len(steps[0])

@@ -110,9 +110,9 @@ def test_converters_take_frames_a_gru_rescaled_values_and_several_actions(format
     agent = make_agent("btr", spec, actions, num_action_taus=3, **options)
     frames = RANDOM.integers(0, 256, (6, 2, 48, 44), np.uint8)
     path = export(agent, target_for(tmp_path, format), format, frames)
-    state = np.ones((6, 5), np.float32)
-    outputs = run(agent, format, path)(observation=frames, state_0=state)
-    assert np.array_equal(outputs["action"], agent.network.decide(frames, (state,))["action"])
+    state = np.ones((6, 5), np.float32), np.eye(6, dtype=np.float32)
+    outputs = run(agent, format, path)(observation=frames, state_0=state[0], state_1=state[1])
+    assert np.array_equal(outputs["action"], agent.network.decide(frames, state)["action"])
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -163,6 +163,7 @@ def test_the_signatures_of_a_recurrent_distributional_agent(tmp_path):
     assert {name: part.shape for name, part in state.items()} == {
         "state_0": (7, 5),
         "state_1": (7, 5),
+        "state_2": (7, 3),
     }
     taus = tf.constant([0.25, 0.9])
     quantiles = loaded.signatures["quantiles"](observation=VECTORS[:7], taus=taus, **state)

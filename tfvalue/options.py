@@ -80,7 +80,7 @@ class EnvironmentOptions:
 class NetworkOptions:
     """Network"""
 
-    head: str = option("q", "What is predicted: q, c51, qr, iqn or naf.")
+    head: str = option("q", "What is predicted, like q, c51, qr, iqn or naf.")
     hidden: tuple = option(
         (128, 128), "Dense widths; the last belongs to the head.", low=1, high=16_384
     )
@@ -97,8 +97,8 @@ class NetworkOptions:
         False, "A recurrent core; true is lstm.", choices=("lstm", "gru")
     )
     recurrent_size: int = option(64, "Units in the core.", low=1, high=16_384)
-    burn_in: int = option(4, "Replayed steps that only warm the core's state.", low=0, high=1_000)
-    sequence_length: int = option(12, "Replayed steps that are trained on.", low=1, high=1_000)
+    burn_in: int = option(2, "Replayed steps that only warm the core's state.", low=0, high=1_000)
+    sequence_length: int = option(10, "Replayed steps that are trained on.", low=1, high=1_000)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,9 +164,9 @@ class TargetOptions:
 class UpdateOptions:
     """Updates"""
 
-    batch_size: int = option(128, "Windows per update.", low=1, high=65_536)
+    batch_size: int = option(64, "Windows per update.", low=1, high=65_536)
     warmup_steps: int = option(1_000, "Steps before the first update.", low=0)
-    train_every: int = option(2, "Steps between rounds of updates.", low=1)
+    train_every: int = option(1, "Steps between rounds of updates.", low=1)
     updates_per_train: int = option(1, "Updates in each round.", low=1)
     loss: str | None = option(
         None,

@@ -37,6 +37,8 @@ class Draws:
     def uniform(self, shape: Sequence[Any], dtype: tf.DType = tf.float32) -> tf.Tensor:
         """Numbers strictly between 0 and 1."""
         self._calls += 1
+        sizes = tf.unstack(shape) if tf.is_tensor(shape) else shape
+        shape = [tf.cast(size, tf.int64) if tf.is_tensor(size) else size for size in sizes]
         positions = tf.cast(tf.range(math.prod(shape), dtype=tf.int64), tf.uint64)
         words = _mix(self._key + (positions + _word(self._calls << 32)) * _word(_GOLDEN_RATIO))
         bits = 52 if dtype == tf.float64 else 23

@@ -33,7 +33,8 @@ AGENTS: dict[str, Settings] = {
         **{"torso": "impala", "torso_width": 2, "spectral_norm": True},
     },
 }
-DEFAULT_AGENT = {"discrete": "dueling-dqn", "continuous": "naf", "own_q_network": "double-dqn"}
+# With no agent named, actions from a Box get naf and the others dqn, with these switches.
+DEFAULT_SWITCHES: dict[str, Settings] = {"pixels": {"dueling": True, "prioritized": True}}
 
 _ATARI: Settings = {
     "eval_episodes": 3,
@@ -43,13 +44,14 @@ _ATARI: Settings = {
 }
 OBSERVATIONS: dict[str, Settings] = {
     "vector": {},
-    "categorical": {"n_step": 1, "epsilon_end": 0.1},
-    "board": {"hidden": (128,), "batch_size": 64, "train_every": 4, "n_step": 3, "steps": 200_000},
+    "categorical": {"n_step": 1, "epsilon_end": 0.1, "batch_size": 128, "train_every": 2},
+    "board": {"hidden": (128,), "train_every": 4, "n_step": 3, "steps": 200_000},
     "ram": _ATARI
     | {
         "steps": 150_000,
         "hidden": (256, 256),
         "num_envs": 16,
+        "batch_size": 128,
         "train_every": 8,
         "learning_rate": 5e-4,
     },
@@ -64,7 +66,6 @@ OBSERVATIONS: dict[str, Settings] = {
         "optimizer_kwargs": {"epsilon": 1e-5},
         "train_every": 4,
         "learning_rate": 2.5e-4,
-        "recurrent_size": 256,
     },
 }
 ATARI: dict[str, Settings] = {
@@ -75,20 +76,27 @@ CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",
     "n_step": 3,
-    "train_every": 1,
+    "batch_size": 128,
     "log_every": 500,
     "warmup_steps": 500,
 }
-SWITCHES: dict[str, Settings] = {
-    "recurrent": {"batch_size": 16, "train_every": 8},
-}
-# IQN runs its head once for every tau, so it gets a narrower one, or fewer taus.
+# IQN runs its head once for every tau, and a core once for every step of a window. Each gets
+# smaller or rarer updates, so that a run takes about as long.
+_SMALL_IQN: Settings = {"hidden": (128, 64), "train_every": 2}
 IQN: dict[str, Settings] = {
-    "vector": {"hidden": (128, 64), "batch_size": 64},
-    "categorical": {"hidden": (128, 64), "batch_size": 64},
+    "vector": _SMALL_IQN,
+    "categorical": _SMALL_IQN,
     "board": {"num_action_taus": 8},
     "ram": {"hidden": (256, 128), "num_action_taus": 8},
     "pixels": {"num_action_taus": 8},
+}
+_SMALL_CORE: Settings = {"hidden": (64, 64), "batch_size": 16, "train_every": 2}
+RECURRENT: dict[str, Settings] = {
+    "vector": _SMALL_CORE,
+    "categorical": _SMALL_CORE,
+    "board": {"batch_size": 16, "train_every": 8},
+    "ram": {"batch_size": 16, "train_every": 16},
+    "pixels": {"batch_size": 8, "train_every": 16, "recurrent_size": 256},
 }
 
 # Published programs have none of the conveniences that our defaults add.
@@ -256,11 +264,15 @@ def resolve(
 ) -> tuple[str, Options]:
     """Returns the agent's name and its full options."""
     given = check_options(given)
-    agent = check_agent(agent or _default_agent(recipe, task, given))
+    switches = _default_switches(task, given) if agent is None and recipe is None else {}
+    if agent is None:
+        agent = RECIPES[recipe][0] if recipe in RECIPES else "naf" if task.continuous else "dqn"
     published: Settings = {}
     if recipe is not None:
-        published = PAPERS[agent] if check_recipe(recipe) == "paper" else RECIPES[recipe][1]
-    chosen = AGENTS[agent] | published | given
+        published = (
+            PAPERS[check_agent(agent)] if check_recipe(recipe) == "paper" else RECIPES[recipe][1]
+        )
+    chosen = AGENTS[check_agent(agent)] | switches | published | given
 
     defaults = dict(OBSERVATIONS[task.observations])
     if task.atari:
@@ -269,23 +281,16 @@ def resolve(
         defaults |= CONTINUOUS
     if chosen.get("head") == "iqn":
         defaults |= IQN[task.observations]
-    for switch, settings in SWITCHES.items():
-        if chosen.get(switch):
-            defaults |= settings
+    if chosen.get("recurrent"):
+        defaults |= RECURRENT[task.observations]
     options = Options(**defaults | chosen)
     return agent, dataclasses.replace(options, **_implied(options, task, chosen, given))
 
 
-def _default_agent(recipe: str | None, task: Task, given: Settings) -> str:
-    if recipe in RECIPES:
-        return RECIPES[recipe][0]
-    if task.continuous:
-        return DEFAULT_AGENT["continuous"]
-    as_torso = given.get("model_layer") or given.get("model_role") == "torso"
-    own_layers = given.get("head_model") is not None or (
-        given.get("model") is not None and not as_torso
-    )
-    return DEFAULT_AGENT["own_q_network" if own_layers else "discrete"]
+def _default_switches(task: Task, given: Settings) -> Settings:
+    """None that a user's own layers or replay could not take."""
+    has_own_parts = any(given.get(name) is not None for name in ("model", "head_model", "replay"))
+    return {} if task.continuous or has_own_parts else DEFAULT_SWITCHES.get(task.observations, {})
 
 
 def _implied(options: Options, task: Task, chosen: Settings, given: Settings) -> Settings:

@@ -125,6 +125,12 @@ class Actions:
             flat = tf.gather(every_action, encoded)
         return tf.reshape(tf.cast(flat, self.spec.dtype), [-1, *self.spec.shape])
 
+    def as_vector(self, encoded: tf.Tensor) -> tf.Tensor:
+        """[B, size], as a network's input."""
+        return (
+            tf.clip_by_value(encoded, -1, 1) if self.continuous else tf.one_hot(encoded, self.size)
+        )
+
     def _middle_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = self._low.astype(np.float32), self._high.astype(np.float32)
         return (high + low) / 2, (high - low) / 2

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import warnings
 from collections.abc import Iterator
 
 from tfvalue import quiet
@@ -35,7 +36,12 @@ if importlib.util.find_spec("tf_agents") is None:
 
 quiet.import_tensorflow()
 
-with quiet.muted_stderr(), quiet.paused_garbage_collection(), _keras_internals_on_loan():
+with (
+    quiet.muted_stderr(),
+    quiet.paused_garbage_collection(),
+    warnings.catch_warnings(),  # the old gym turns DeprecationWarnings on for everyone
+    _keras_internals_on_loan(),
+):
     import tensorflow_probability as tfp
     from tf_agents.agents.tf_agent import LossInfo, TFAgent
     from tf_agents.drivers.driver import Driver

@@ -92,5 +92,6 @@ class CollectPolicy(NetworkPolicy):
         action, state = self.explorer.explore(choice, state)
         if self._counts_steps:
             self.steps.assign_add(tf.math.count_nonzero(playing))
-        action = network.actions.decode(tf.cast(action, greedy.dtype))
-        return PolicyStep(action, next_state + (state,) * has_state, core_state)
+        action = tf.cast(action, greedy.dtype)
+        next_state = network.remember(next_state, action) + (state,) * has_state
+        return PolicyStep(network.actions.decode(action), next_state, core_state)

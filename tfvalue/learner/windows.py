@@ -54,7 +54,9 @@ class Window:
         features = tf.reshape(features, [-1, experience.reward.shape[1], features.shape[1]])
         stored = tuple(part[:, 0] for part in experience.policy_info)
         is_first = experience.step_type == StepType.FIRST
-        features = network.core.unroll(features, stored, is_first, burn_in=self._start)
+        actions = network.actions.as_vector(network.actions.encode(experience.action))
+        actions = tf.reshape(actions, [-1, experience.reward.shape[1], network.actions.size])
+        features = network.core.unroll(features, actions, stored, is_first, burn_in=self._start)
         return self._now(features), self._ahead(features)
 
     def by_sequence(self, samples: tf.Tensor) -> tf.Tensor:

@@ -41,7 +41,7 @@ class ValueNetwork(keras.Model):
         seen_spec = spaces.without_mask(observation_spec, self.mask_key)
         encoder = BuiltInEncoder if options.model is None else OwnEncoder
         self.torso = Torso(encoder(seen_spec, options), options)
-        self.core = Core(options) if options.recurrent else None
+        self.core = Core(self.actions.size, options) if options.recurrent else None
         own = keras.layers.Identity() if options.model_role == "q_network" else options.head_model
         self.head = HEADS[options.head](self.actions.size, options, own)
         self.preference = None
@@ -84,7 +84,7 @@ class ValueNetwork(keras.Model):
         """The greedy `action`, the next `state`, and `q_values` if actions are discrete."""
         features, state = self.step(observation, state)
         greedy = self.head.greedy(features, self.mask(observation), None)
-        decision = {"action": self.actions.decode(greedy), "state": state}
+        decision = {"action": self.actions.decode(greedy), "state": self.remember(state, greedy)}
         if isinstance(self.head, DiscreteHead):
             decision["q_values"] = self.head.q_values(features) * self.reward_unit.size()
         return decision
@@ -107,6 +107,10 @@ class ValueNetwork(keras.Model):
         """The head's input for one time step, and the next state."""
         features = self.features(observation, training)
         return (features, ()) if self.core is None else self.core.step(features, state)
+
+    def remember(self, state: State, action: tf.Tensor) -> State:
+        """Completes the state that `step` gave with the encoded action that was then taken."""
+        return state and (*state[:-1], self.actions.as_vector(action))
 
     def features(self, observation: Any, training: bool = False) -> tf.Tensor:
         return self.torso.features(spaces.without_mask(observation, self.mask_key), training)
