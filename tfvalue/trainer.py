@@ -55,8 +55,8 @@ class Trainer:
         )
         self.name, self.env_name = session.name, session.env_name
         self.agent, self.options, self.actor = session.agent, session.agent.options, session.actor
-        self.out = session.journal.folder and session.journal.folder.path
-        self.reset_state()
+        self.out: Path | None = session.journal.folder.path if session.journal.folder else None
+        self._state: Any = self.actor.initial_state(1)
 
     @property
     def step(self) -> int:

@@ -13,6 +13,7 @@ from tfvalue.environments import Environment
 from tfvalue.errors import DivergenceError
 from tfvalue.replay import UniformReplay
 from tfvalue.runs.archive import Archive, Entry
+from tfvalue.tfagents import Trajectory
 from tfvalue.training.cycle import Cycle
 
 SAMPLE_SIZE = 64
@@ -35,7 +36,7 @@ class Loop:
         self.replay = self.cycle.replay
         # One XLA call cannot reach variables on two devices, and may not suit a user's buffer.
         fused = agent.uses_xla and agent.device == HOST and isinstance(self.replay, UniformReplay)
-        self.driver = CompiledDriver(env, agent.collect_policy, learn=self.cycle, fuse=fused)
+        self.driver = CompiledDriver(env, agent.collect_policy, learn=self._learn, fuse=fused)
 
     def run(self, steps: int) -> None:
         with tf.device(HOST):
@@ -101,6 +102,11 @@ class Loop:
         return tf.nest.map_structure(
             lambda rows: rows.numpy()[:, 0], replay.spread(SAMPLE_SIZE).observation
         )
+
+    def _learn(self, rows: Trajectory) -> tf.Tensor:
+        # A plain graph would otherwise count a step on which the environment fails.
+        with tf.control_dependencies([rows.reward]):
+            return self.cycle(rows)
 
     def _learning_variables(self) -> dict[str, tf.Variable]:
         acting = acting_variables(self.agent)
