@@ -1,7 +1,6 @@
 """Every option, declared once: type, default, range and one line of help.
 
-The defaults here suit vector observations and discrete actions. `recipes` holds what differs for
-other spaces and for each named agent.
+`recipes` holds the defaults that differ by kind of space, and what each named agent sets.
 """
 
 import dataclasses

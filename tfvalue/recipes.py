@@ -43,7 +43,7 @@ _ATARI: Settings = {
     "epsilon_end": 0.01,
 }
 OBSERVATIONS: dict[str, Settings] = {
-    "vector": {},
+    "vector": {"gamma": 0.995},
     "categorical": {"n_step": 1, "epsilon_end": 0.1, "batch_size": 128, "train_every": 2},
     "board": {"hidden": (128,), "train_every": 4, "n_step": 3, "steps": 200_000},
     "ram": _ATARI
@@ -75,6 +75,7 @@ ATARI: dict[str, Settings] = {
 CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",
+    "gamma": 0.99,
     "n_step": 3,
     "batch_size": 128,
     "log_every": 500,
@@ -90,7 +91,7 @@ IQN: dict[str, Settings] = {
     "ram": {"hidden": (256, 128), "num_action_taus": 8},
     "pixels": {"num_action_taus": 8},
 }
-_SMALL_CORE: Settings = {"hidden": (64, 64), "batch_size": 16, "train_every": 2}
+_SMALL_CORE: Settings = {"gamma": 0.99, "hidden": (64, 64), "batch_size": 16, "train_every": 2}
 RECURRENT: dict[str, Settings] = {
     "vector": _SMALL_CORE,
     "categorical": _SMALL_CORE,
@@ -101,6 +102,7 @@ RECURRENT: dict[str, Settings] = {
 
 # Published programs have none of the conveniences that our defaults add.
 _PLAIN: Settings = {
+    "gamma": 0.99,
     "num_envs": 1,
     "n_step": 1,
     "layer_norm": False,
