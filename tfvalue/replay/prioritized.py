@@ -34,6 +34,14 @@ class PrioritizedReplay(UniformReplay):
         self._exponent, self._floor, self._importance = exponent, floor, importance
         self._compiled_update = compiled(self._update)
 
+    def sample(
+        self, batch_size: int, num_steps: int | None = None
+    ) -> tuple[Trajectory, SampleInfo]:
+        rows, info = super().sample(batch_size, num_steps)
+        # Outside the compiled draw, because a schedule may read a variable on another device.
+        importance = self._importance() if callable(self._importance) else self._importance
+        return rows, info._replace(weights=info.weights**importance)
+
     def update_priorities(self, ids: tf.Tensor, errors: tf.Tensor) -> None:
         """Takes `SampleInfo.ids` and `LossInfo.extra.priority`. Overwritten rows are skipped."""
         with tf.device(HOST):
@@ -68,8 +76,7 @@ class PrioritizedReplay(UniformReplay):
     def _draw(self, count: int, draws: Draws) -> SampleInfo:
         slots, priorities = self.tree.find(draws.stratified(count, tf.float64))
         newest = self.time * self.batch_size - 1
-        importance = self._importance() if callable(self._importance) else self._importance
-        weights = tf.cast(tf.reduce_min(priorities) / priorities, tf.float32) ** importance
+        weights = tf.cast(tf.reduce_min(priorities) / priorities, tf.float32)
         probabilities = tf.cast(priorities / self.tree.total(), tf.float32)
         return SampleInfo(newest - (newest - slots) % self._slots, probabilities, weights)
 
