@@ -95,6 +95,12 @@ def test_iqn_ranks_by_distorted_midpoints_unless_it_samples():
     assert_allclose(head.q_values(FEATURES), whole, atol=1e-5)
 
 
+def test_iqn_with_one_width_still_sees_tau_at_an_observation_of_zero():
+    network = make_network("iqn", hidden=(9,))
+    low, high = network.quantiles(tf.zeros([1, 4]), tf.constant([0.1, 0.8]))[0]
+    assert np.all(low != high)
+
+
 def test_qr_reads_the_quantile_whose_interval_holds_tau():
     head = make_head("qr")
     fix_outputs(head, np.arange(12))

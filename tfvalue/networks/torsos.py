@@ -95,6 +95,12 @@ class Torso(keras.layers.Layer):
         super().__init__(**kwargs)
         self.encoder = encoder
         widths = () if options.model_role == "q_network" else options.hidden[:-1]
+        is_raw = isinstance(encoder, BuiltInEncoder) and not any(
+            array.is_picture for array in encoder.arrays
+        )
+        if options.head == "iqn" and is_raw:
+            # IQN multiplies features by tau's embedding, so a raw input of zero would erase tau.
+            widths = widths or options.hidden
         self.dense = [Hidden(width, options.layer_norm) for width in widths]
         self.built = True
 
