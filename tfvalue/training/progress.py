@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 
 from tqdm import tqdm
 
@@ -13,6 +14,7 @@ class Progress(tqdm):
 
     def __init__(self, step: int, goal: int, shown: bool) -> None:
         is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._has_moved = False
         super().__init__(
             total=goal,
             initial=step,
@@ -27,4 +29,9 @@ class Progress(tqdm):
     def show(self, step: int, row: Row) -> None:
         if not math.isnan(row.get("return", math.nan)):
             self.set_postfix_str(f"return {row['return']:.4g}", refresh=False)
-        self.update(min(step, self.total) - self.n)
+        step = min(step, self.total)
+        if not self._has_moved:  # the first steps include compiling, which would skew the time left
+            self.n = self.initial = self.last_print_n = step
+            self.start_t = self.last_print_t = time.time()
+            self._has_moved = True
+        self.update(step - self.n)
