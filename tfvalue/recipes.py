@@ -34,7 +34,12 @@ AGENTS: dict[str, Settings] = {
     },
 }
 # With no agent named, actions from a Box get naf and the others dqn, with these switches.
-DEFAULT_SWITCHES: dict[str, Settings] = {"pixels": {"dueling": True, "prioritized": True}}
+DEFAULT_SWITCHES: dict[str, Settings] = {
+    "vector": {"dueling": True},
+    "board": {"dueling": True},
+    "ram": {"dueling": True},
+    "pixels": {"dueling": True, "prioritized": True},
+}
 
 _ATARI: Settings = {
     "eval_episodes": 3,
@@ -43,7 +48,7 @@ _ATARI: Settings = {
     "epsilon_end": 0.01,
 }
 OBSERVATIONS: dict[str, Settings] = {
-    "vector": {"gamma": 0.995},
+    "vector": {"gamma": 0.995, "n_step": 8},
     "categorical": {"n_step": 1, "epsilon_end": 0.1, "batch_size": 128, "train_every": 2},
     "board": {"hidden": (128,), "train_every": 4, "n_step": 3, "steps": 200_000},
     "ram": _ATARI
@@ -91,7 +96,13 @@ IQN: dict[str, Settings] = {
     "ram": {"hidden": (256, 128), "num_action_taus": 8},
     "pixels": {"num_action_taus": 8},
 }
-_SMALL_CORE: Settings = {"gamma": 0.99, "hidden": (64, 64), "batch_size": 16, "train_every": 2}
+_SMALL_CORE: Settings = {
+    "gamma": 0.99,
+    "n_step": 5,
+    "hidden": (64, 64),
+    "batch_size": 16,
+    "train_every": 2,
+}
 RECURRENT: dict[str, Settings] = {
     "vector": _SMALL_CORE,
     "categorical": _SMALL_CORE,
