@@ -34,12 +34,7 @@ AGENTS: dict[str, Settings] = {
     },
 }
 # With no agent named, actions from a Box get naf and the others dqn, with these switches.
-DEFAULT_SWITCHES: dict[str, Settings] = {
-    "vector": {"dueling": True},
-    "board": {"dueling": True},
-    "ram": {"dueling": True},
-    "pixels": {"dueling": True, "prioritized": True},
-}
+DEFAULT_SWITCHES: dict[str, Settings] = {"pixels": {"dueling": True, "prioritized": True}}
 
 _ATARI: Settings = {
     "eval_episodes": 3,
@@ -48,7 +43,7 @@ _ATARI: Settings = {
     "epsilon_end": 0.01,
 }
 OBSERVATIONS: dict[str, Settings] = {
-    "vector": {"gamma": 0.995, "n_step": 8},
+    "vector": {"gamma": 0.995, "n_step": 10},
     "categorical": {"n_step": 1, "epsilon_end": 0.1, "batch_size": 128, "train_every": 2},
     "board": {"hidden": (128,), "train_every": 4, "n_step": 3, "steps": 200_000},
     "ram": _ATARI
