@@ -27,7 +27,7 @@ EXPERIMENTS = {
 def hidden_velocity_cartpole() -> Any:
     import gymnasium
 
-    env = gymnasium.make("CartPole-v1")
+    env: Any = gymnasium.make("CartPole-v1")
     space = gymnasium.spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
     return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[::2], space)
 
@@ -47,7 +47,12 @@ def main() -> None:
     for name in arguments.names:
         environment, agents, steps, seeds, episodes = EXPERIMENTS[name]
         for agent in agents:
-            settings = {"agent": agent, "steps": steps, "seeds": seeds, "episodes": episodes}
+            settings: Result = {
+                "agent": agent,
+                "steps": steps,
+                "seeds": seeds,
+                "episodes": episodes,
+            }
             run = functools.partial(
                 harness.call, "learning.scores", environment=environment, **settings
             )

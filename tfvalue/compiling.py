@@ -1,10 +1,12 @@
-"""How this package makes its tf.functions."""
+"""How this package makes its tf.functions, and where those that are not the network's run."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+HOST = "/device:CPU:0"
 
 
 def compiled(function: Callable[..., Any], xla: bool = True) -> Any:

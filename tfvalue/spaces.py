@@ -80,7 +80,7 @@ def describe_task(
 
 
 class Actions:
-    """Maps an environment's actions to an index from 0, or to a flat vector in [-1, 1], and back."""
+    """Maps an environment's actions to an index from 0 or a flat vector in [-1, 1], and back."""
 
     def __init__(self, spec: Any) -> None:
         if not isinstance(spec, BoundedTensorSpec):

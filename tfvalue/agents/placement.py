@@ -6,12 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfvalue import quiet, spaces
-from tfvalue.compiling import compiled
+from tfvalue.compiling import HOST, compiled
 from tfvalue.errors import UsageError
 from tfvalue.networks import ValueNetwork
 from tfvalue.options import Options
-
-HOST = "/device:CPU:0"
 
 
 def set_threads(threads: int | None) -> None:

@@ -22,9 +22,9 @@ class CategoricalHead(DistributionalHead):
 
     def build(self, input_shape: tuple) -> None:
         super().build(input_shape)
-        options = self.options
+        options, scale = self.options, self.options.reward_scale or 1.0
         low, high = (
-            None if end is None else float(self.to_output(tf.constant(end * options.reward_scale)))
+            None if end is None else float(self.to_output(tf.constant(end * scale)))
             for end in (options.value_min, options.value_max)
         )
         low = min(-1.0, (high or 0) - 1) if low is None else low

@@ -38,7 +38,7 @@ class Core(keras.layers.Layer):
         is_first: tf.Tensor,
         burn_in: int = 0,
     ) -> tf.Tensor:
-        """Steps through [B, T, F] and the actions [B, T, A], clearing the state wherever an episode starts.
+        """Steps through [B, T, F] and actions [B, T, A]; an episode's start clears the state.
 
         No gradient reaches the first `burn_in` steps.
         """

@@ -160,7 +160,9 @@ class ValueNetwork(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ValueNetwork":
-        models = {name: restore_model(saved) for name, saved in config["models"].items()}
+        models: dict[str, Any] = {
+            name: restore_model(saved) for name, saved in config["models"].items()
+        }
         options = keras.saving.deserialize_keras_object(config["options"])
         return cls(
             spaces.spec_from_data(config["observations"]),

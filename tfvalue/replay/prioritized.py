@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfvalue.compiling import compiled
+from tfvalue.compiling import HOST, compiled
 from tfvalue.randomness import Draws
 from tfvalue.replay.sum_tree import SumTree
-from tfvalue.replay.uniform import HOST, SampleInfo, UniformReplay
+from tfvalue.replay.uniform import SampleInfo, UniformReplay
 from tfvalue.tfagents import StepType, Trajectory
 
 _LARGEST_ERROR = 1e30

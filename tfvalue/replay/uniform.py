@@ -4,13 +4,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfvalue.compiling import compiled
+from tfvalue.compiling import HOST, compiled
 from tfvalue.errors import UsageError
 from tfvalue.randomness import Draws, Generator
 from tfvalue.replay.storage import Storage
 from tfvalue.tfagents import ReplayBuffer, StepType, Trajectory
-
-HOST = "/device:CPU:0"
 
 
 class SampleInfo(NamedTuple):

@@ -31,7 +31,7 @@ class Journal:
 
     def __init__(self, folder: RunFolder | None) -> None:
         self.folder = folder
-        self.logs = Logs(folder and folder.path)
+        self.logs = Logs(folder.path if folder else None)
         self.goal, self.seconds = 0, 0.0
         self.changed_options: dict[str, Any] = {}
         self._best_score = -math.inf

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfvalue.agents import ValueAgent
-from tfvalue.agents.placement import HOST
+from tfvalue.compiling import HOST
 from tfvalue.drivers import CompiledDriver
 from tfvalue.environments import Environment
 from tfvalue.errors import DivergenceError

@@ -44,7 +44,7 @@ class Session(abc.ABC):
 
     @property
     def training_env(self) -> Environment | None:
-        return self._loop and self._loop.env
+        return self._loop.env if self._loop else None
 
     @property
     def reached_target(self) -> bool:
