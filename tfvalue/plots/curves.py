@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from tfvalue.plots.bootstrap import mean_band
-from tfvalue.plots.figures import Chart, new_chart, wrapped
+from tfvalue.plots.figures import WIDTH, Chart, new_chart, wrapped
 
 MOST_POINTS = 400
 PANEL_HEIGHT = 3.4
@@ -49,10 +49,15 @@ def draw_curves(
     legend_lines = [
         sum(wrapped(label).count("\n") + 1 for label in groups) for groups in panels.values()
     ]
-    heights = [max(PANEL_HEIGHT, 1 + LEGEND_LINE_HEIGHT * lines) for lines in legend_lines]
-    with new_chart(sum(heights)) as chart:
-        column = chart.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
-        for axes, (title, groups) in zip(column, panels.items(), strict=True):
+    columns = 1 if len(panels) < 4 else 2
+    heights = [
+        max(PANEL_HEIGHT, 1 + LEGEND_LINE_HEIGHT * max(legend_lines[first : first + columns]))
+        for first in range(0, len(panels), columns)
+    ]
+    with new_chart(sum(heights), WIDTH * columns**0.5) as chart:
+        grid = chart.add_gridspec(len(heights), columns, height_ratios=heights)
+        for index, (title, groups) in enumerate(panels.items()):
+            axes = chart.add_subplot(grid[index])
             axes.set(title=wrapped(title, 60), xlabel="Environment steps", ylabel=quantity)
             _draw_panel(axes, groups, colors)
     return chart
