@@ -15,9 +15,9 @@ from tfvalue.runs import RunFolder, logs
 from tfvalue.tfagents import ReplayBuffer
 from tfvalue.training import course
 from tfvalue.training.logged import Transitions
-from tfvalue.training.reopening import StoredSession
-from tfvalue.training.session import Session
-from tfvalue.training.starting import NewSession
+from tfvalue.training.reopening import StoredRun
+from tfvalue.training.run import Run
+from tfvalue.training.starting import NewRun
 
 Callback = Callable[["Trainer", logs.Row], Any]
 
@@ -48,47 +48,47 @@ class Trainer:
         **options: Any,
     ) -> None:
         folder = None if out is None else RunFolder(out)
-        self._session = session = (
+        self._run = run = (
             env  # from `load`
-            if isinstance(env, Session)
-            else NewSession(env, agent, recipe, options, transitions, folder)
+            if isinstance(env, Run)
+            else NewRun(env, agent, recipe, options, transitions, folder)
         )
-        self.name, self.env_name = session.name, session.env_name
-        self.agent, self.options, self.actor = session.agent, session.agent.options, session.actor
-        self.out: Path | None = session.journal.folder.path if session.journal.folder else None
+        self.name, self.env_name = run.name, run.env_name
+        self.agent, self.options, self.actor = run.agent, run.agent.options, run.actor
+        self.out: Path | None = run.journal.folder.path if run.journal.folder else None
         self._state: Any = self.actor.initial_state(1)
 
     @property
     def step(self) -> int:
         """Environment steps so far, summed over the environments."""
-        return self._session.step
+        return self._run.step
 
     @property
     def source(self) -> Source:
-        return self._session.source
+        return self._run.source
 
     @property
     def replay(self) -> ReplayBuffer:
-        return self._session.loop.replay
+        return self._run.loop.replay
 
     @property
     def driver(self) -> CompiledDriver:
-        return self._session.loop.driver
+        return self._run.loop.driver
 
     @property
     def history(self) -> dict[str, np.ndarray]:
         """The log, by column."""
-        return logs.columns(self._session.journal.logs["log"])
+        return logs.columns(self._run.journal.logs["log"])
 
     @property
     def evaluations(self) -> dict[str, np.ndarray]:
         """The evaluations made during training, by column."""
-        return logs.columns(self._session.journal.logs["evaluations"])
+        return logs.columns(self._run.journal.logs["evaluations"])
 
     @property
     def reached_target(self) -> bool:
         """Whether the agent as it stands has evaluated at `target_score` or above."""
-        return self._session.reached_target
+        return self._run.reached_target
 
     def train(self, steps: int | None = None, callbacks: Iterable[Callback] = ()) -> "Trainer":
         """Trains up to the budget or the target score, or for `steps` more.
@@ -101,7 +101,7 @@ class Trainer:
             answers = [callback(self, dict(row)) for callback in callbacks]
             return any(answer is True or answer is np.True_ for answer in answers)
 
-        course.train(self._session, steps, should_stop)
+        course.train(self._run, steps, should_stop)
         return self
 
     def evaluate(
@@ -112,19 +112,19 @@ class Trainer:
         With `patience`, an episode is cut after that many steps in a row without a reward.
         """
         stage = self.source, self.options, self.actor
-        return evaluation.evaluate(*stage, episodes, seed, self._session.training_env, patience)
+        return evaluation.evaluate(*stage, episodes, seed, self._run.training_env, patience)
 
     def play(
         self, episodes: int = 1, seed: int = EVALUATION_SEED, *, render: bool = False
     ) -> Generator[Moment, None, None]:
         """Yields each moment of `evaluate`'s episodes. Close it if you leave it early."""
-        return self._session.play(episodes, seed, render=render)
+        return self._run.play(episodes, seed, render=render)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The greedy action. A recurrent agent remembers the calls since `reset_state`."""
         batch = self.actor.batch_of_one(observation, action_mask)
         actions, self._state = self.actor(batch, self._state)
-        return self._session.to_user_action(actions[0])
+        return self._run.to_user_action(actions[0])
 
     def reset_state(self) -> None:
         """Starts a new episode for `act`."""
@@ -144,13 +144,13 @@ class Trainer:
 
     def export(self, target: str | os.PathLike, format: str | None = None) -> Path:
         """Writes the greedy policy as savedmodel, keras, litert, onnx or tf-agents."""
-        session = self._session
-        return export.export(self.agent, target, format, session.samples(), session.description)
+        run = self._run
+        return export.export(self.agent, target, format, run.samples(), run.description)
 
     def close(self) -> None:
         """Closes the environments that this trainer made."""
-        if self._session.training_env is not None:
-            self._session.training_env.close()
+        if self._run.training_env is not None:
+            self._run.training_env.close()
 
 
 def load(
@@ -163,4 +163,4 @@ def load(
         best: Take the agent that evaluated best instead of the latest. It cannot train on.
         options: Run options to change, such as `steps`, and objects that could not be stored.
     """
-    return Trainer(StoredSession(RunFolder(folder), env, best, options))
+    return Trainer(StoredRun(RunFolder(folder), env, best, options))

@@ -77,7 +77,7 @@ def export(arguments: Namespace) -> None:
 
 def plot(arguments: Namespace) -> None:
     if not arguments.distribution:
-        tfvalue.plot(arguments.folders, arguments.out)
+        tfvalue.plot(arguments.folders, arguments.out, metric=arguments.metric)
     elif len(arguments.folders) == 1:
         arguments.folder = arguments.folders[0]
         tfvalue.plot_distribution(_load(arguments), path=arguments.out)

@@ -57,6 +57,7 @@ def make_parser() -> Parser:
     plot = command("plot", "Draw learning curves, or one run's return distributions.")
     plot.add_argument("folders", metavar="DIR", nargs="+")
     plot.add_argument("--out", metavar="FILE", default="plot.png")
+    plot.add_argument("--metric", default="return", help="a column of the log, or evaluation")
     plot.add_argument("--distribution", action="store_true", help="returns at a first observation")
     _add_loading(plot, takes_best=True)
 

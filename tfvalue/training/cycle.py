@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfvalue import schedules
 from tfvalue.agents import ValueAgent
+from tfvalue.errors import UsageError
 from tfvalue.replay import PrioritizedReplay, UniformReplay
 from tfvalue.tfagents import ReplayBuffer, Trajectory
 from tfvalue.training.episodes import RecentEpisodes
@@ -107,7 +108,10 @@ class Cycle:
         options, spec = self.options, self.agent.collect_data_spec
         own: Any = options.replay
         if own is not None:
-            return own(spec, num_envs)
+            replay = own(spec, num_envs)
+            if options.prioritized and not isinstance(replay, PrioritizedReplay):
+                raise UsageError("With your own replay, prioritized needs a PrioritizedReplay.")
+            return replay
         make: Any = UniformReplay
         if options.prioritized:
             make = functools.partial(

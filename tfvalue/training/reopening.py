@@ -13,11 +13,11 @@ from tfvalue.environments import Source
 from tfvalue.errors import RunError, UsageError
 from tfvalue.runs import RunFolder, stored_options
 from tfvalue.training.loop import Loop
-from tfvalue.training.session import Session, with_threads_if_possible
+from tfvalue.training.run import Run, with_threads_if_possible
 from tfvalue.values import check_options
 
 
-class StoredSession(Session):
+class StoredRun(Run):
     def __init__(self, folder: RunFolder, env: Any, best: bool, given: dict[str, Any]) -> None:
         manifest, given = folder.manifest(), check_options(given)
         self.name, self.env_name = manifest["agent"], manifest["env"]

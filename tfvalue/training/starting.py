@@ -9,11 +9,11 @@ from tfvalue.options import Options
 from tfvalue.runs import RunFolder, stored_options
 from tfvalue.training import logged
 from tfvalue.training.loop import Loop
-from tfvalue.training.session import Session, with_threads_if_possible
+from tfvalue.training.run import Run, with_threads_if_possible
 from tfvalue.values import check_options
 
 
-class NewSession(Session):
+class NewRun(Run):
     def __init__(
         self,
         env: Any,

@@ -18,7 +18,7 @@ from tfvalue.training.journal import Journal
 from tfvalue.training.loop import Loop
 
 
-class Session(abc.ABC):
+class Run(abc.ABC):
     name: str  # the agent's
     env_name: str
     description: str  # of the agent's input, for exports
