@@ -19,7 +19,7 @@ def mask_name(options: EnvironmentOptions) -> str | None:
     return "action_mask" if options.action_mask is True else options.action_mask or None
 
 
-def all_true(flags: np.ndarray) -> bool:
+def all_true(flags: np.ndarray | np.bool_) -> bool:
     # On a few values this takes a fifth of the time of `flags.all()`.
     return 0 not in flags.tobytes()
 
