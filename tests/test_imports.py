@@ -24,7 +24,7 @@ def run_python(source, **variables):
 
 TRAIN = """
 trainer = tfvalue.Trainer(
-    "CartPole-v1", agent="dqn", steps=64, warmup_steps=32, hidden=(8,), batch_size=4, progress=False
+    "CartPole-v1", "dqn", steps=64, n_step=1, hidden=(8,), batch_size=4, progress=False
 )
 trainer.train()
 assert int(trainer.agent.train_step_counter) > 0

@@ -79,8 +79,11 @@ def test_termination_wins_over_a_time_limit():
 @pytest.mark.parametrize("name", [name for name in recipes.AGENTS if name != "naf"])
 def test_defaults_value_a_long_shot_at_its_mean(name):
     # IQN learns a rare outcome late, and Munchausen multiplies the early mistake by ten.
-    is_slow = recipes.AGENTS[name].get("head") == "iqn"
-    trainer = with_defaults(tasks.LongShot, name, steps=8_000 if is_slow else 3_000)
+    switches = recipes.AGENTS[name]
+    steps = (
+        24_000 if "munchausen" in switches else 8_000 if switches.get("head") == "iqn" else 3_000
+    )
+    trainer = with_defaults(tasks.LongShot, name, steps=steps)
     assert trainer.q_values(ONE)[1] == pytest.approx(2, abs=0.5)
     assert trainer.act(ONE) == 1
 

@@ -129,7 +129,8 @@ def test_policy_saver_keeps_the_greedy_and_the_collect_policy(head, options, tmp
         each.action(first_steps(), each.get_initial_state(20)) for each in (saved, policy)
     )
     assert_allclose(theirs.action, ours.action, atol=1e-5)
-    assert_allclose(theirs.state, ours.state, atol=1e-5)
+    for their_part, our_part in zip(theirs.state, ours.state, strict=True):
+        assert_allclose(their_part, our_part, atol=1e-5)
 
 
 def test_a_policy_has_its_variables_and_updates_from_another():
