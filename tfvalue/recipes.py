@@ -91,6 +91,8 @@ IQN: dict[str, Settings] = {
     "ram": {"hidden": (256, 128), "num_action_taus": 8},
     "pixels": {"num_action_taus": 8},
 }
+# Long returns help a single stream to tell actions apart. Dueling does that itself.
+DUELING: dict[str, Settings] = {"vector": {"n_step": 5, "hidden": (128, 64)}}
 _SMALL_CORE: Settings = {
     "gamma": 0.99,
     "n_step": 5,
@@ -289,6 +291,8 @@ def resolve(
         defaults |= CONTINUOUS
     if chosen.get("head") == "iqn":
         defaults |= IQN[task.observations]
+    if chosen.get("dueling"):
+        defaults |= DUELING.get(task.observations, {})
     if chosen.get("recurrent"):
         defaults |= RECURRENT[task.observations]
     options = Options(**defaults | chosen)

@@ -30,6 +30,7 @@ def options_reference() -> str:
         "Defaults for Atari": recipes.ATARI,
         "Defaults by kind of action": {"continuous": recipes.CONTINUOUS},
         "Defaults for IQN, by kind of observation": recipes.IQN,
+        "Defaults for dueling, by kind of observation": recipes.DUELING,
         "Defaults for recurrent agents, by kind of observation": recipes.RECURRENT,
         "Switches when no agent is named": recipes.DEFAULT_SWITCHES,
         "Named agents": recipes.AGENTS,
