@@ -27,7 +27,7 @@ def test_xla_copies_no_replay_table(options):
     driver = trainer.driver
     time_step = driver.env.current_time_step()
     arguments = (tf.constant(1, tf.int64), time_step, driver.policy.action(time_step), time_step)
-    program = driver._react.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
+    program = driver.busy_step.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
 
     copied = re.findall(r"= \w+\[([\d,]*)\]\S* copy\(", program)
     sizes = [math.prod(int(size) for size in shape.split(",") if size) for shape in copied]

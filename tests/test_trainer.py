@@ -45,7 +45,7 @@ def test_evaluation_and_the_cutting_of_a_run_change_nothing(trained, tmp_path, m
     np.testing.assert_equal(weights(other), weights(trained))
     np.testing.assert_equal(without_clocks(other.history), without_clocks(trained.history))
     assert (other.evaluations["step"] // 100).tolist() == [1, 2, 3, 4]
-    assert other.driver.trace_count == 1
+    assert other.driver.compiled_loop.experimental_get_tracing_count() == 1
     assert not list(tmp_path.iterdir())
 
 

@@ -1,15 +1,54 @@
 """How this package makes its tf.functions, and where those that are not the network's run."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import tensorflow as tf
 
+from tfvalue import quiet
+
 HOST = "/device:CPU:0"
+# XLA's default schedule spreads even a tiny program over threads, and waking them takes longer than
+# the work. It also leaves half of a wide vector unit idle.
+XLA_FLAGS = (
+    "--xla_cpu_enable_concurrency_optimized_scheduler=false --xla_cpu_prefer_vector_width=512"
+)
+
+_has_islands = contextvars.ContextVar("has_islands", default=False)
 
 
 def compiled(function: Callable[..., Any], xla: bool = True) -> Any:
     # TensorFlow counts traces by code object, and so would warn of retracing at every fifth agent.
     # A partial has none.
     return tf.function(functools.partial(function), jit_compile=xla, autograph=False)
+
+
+@functools.cache
+def start_xla() -> None:
+    """XLA reads its flags at its first compilation, which TensorFlow 2.20 also announces.
+
+    This starts TensorFlow's runtime, after which its thread counts are fixed.
+    """
+    flags = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"  # the user's come last, and win
+    with mock.patch.dict(os.environ, XLA_FLAGS=flags), quiet.muted_stderr():
+        compiled(tf.negative)(tf.constant(0.0))
+
+
+@contextlib.contextmanager
+def xla_islands(enabled: bool) -> Iterator[None]:
+    """For tracing a plain graph: its `island` calls are compiled by XLA."""
+    token = _has_islands.set(enabled)
+    try:
+        yield
+    finally:
+        _has_islands.reset(token)
+
+
+def island(function: Callable[..., Any], *tensors: Any) -> Any:
+    """Calls a function that reads no variables, and that XLA does in one pass over big arrays."""
+    return (compiled(function) if _has_islands.get() else function)(*tensors)

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfvalue.compiling import compiled
-from tfvalue.environments.environment import Environment, HostEnvironment
+from tfvalue.environments.environment import Environment
 from tfvalue.tfagents import (
     Driver,
     PolicyStep,
@@ -19,13 +19,10 @@ from tfvalue.tfagents import (
 
 
 class CompiledDriver(Driver):
-    """Stands in for DynamicStepDriver, and can also learn as it goes.
+    """Stands in for DynamicStepDriver.
 
     Args:
         num_steps: Steps per `run`, summed over the environments. Resets do not count.
-        learn: Called in the graph with each Trajectory, after the observers and before the next
-            action is chosen. It returns whether to go on.
-        fuse: Compile `learn` and the next action together, as one XLA call.
     """
 
     def __init__(
@@ -35,19 +32,11 @@ class CompiledDriver(Driver):
         observers: Sequence[Callable[[Trajectory], Any]] | None = None,
         transition_observers: Sequence[Callable[[Any], Any]] | None = None,
         num_steps: int = 1,
-        learn: Callable[[Trajectory], tf.Tensor] | None = None,
-        fuse: bool = False,
     ) -> None:
         super().__init__(env, policy, observers, transition_observers)
         self.num_steps = num_steps
-        # When learning, the next action is chosen in the same call as the update before it. It
-        # waits here between runs, so that how a run is cut into calls changes nothing.
-        self.planned: PolicyStep | None = None
-        self._learn = learn
-        self._is_fused = fuse
-        self._act = compiled(policy.action, xla=False)
-        self._react = compiled(self._learn_and_act) if fuse else self._learn_and_act
-        self._loops: dict[tuple[int, ...], Any] = {}
+        self._traced_observers: list[Any] | None = None
+        self._traced_loop: Any = None
 
     def run(
         self,
@@ -58,71 +47,46 @@ class CompiledDriver(Driver):
         """Returns the last time step and the policy's state."""
         if time_step is None:
             time_step = self.env.current_time_step()
-        if policy_state is None:
-            policy_state = self.policy.get_initial_state(self.env.batch_size)
-        carried = policy_state
-        if self._learn is not None:
-            carried = self.planned or self._act(time_step, policy_state)
-            self.planned = None  # until the loop ends well
         budget = tf.constant(self.num_steps if num_steps is None else num_steps, tf.int64)
         try:
-            with tf.experimental.function_executor_type(self._executor()):
-                time_step, carried = self._loop()(time_step, carried, budget)
+            return self._run(time_step, policy_state, budget)
         except tf.errors.OpError:
             if isinstance(self.env, Environment):
                 self.env.raise_failure()
             raise
-        if self._learn is None:
-            return time_step, carried
-        self.planned = carried
-        return time_step, carried.state
 
     @property
-    def trace_count(self) -> int:
-        return sum(loop.experimental_get_tracing_count() for loop in self._loops.values())
+    def compiled_loop(self) -> Any:
+        """Made anew if the observers have changed."""
+        observers = [*self.observers, None, *self.transition_observers]
+        if observers != self._traced_observers:
+            self._traced_observers, self._traced_loop = observers, compiled(self._loop, xla=False)
+        return self._traced_loop
 
-    def _executor(self) -> str:
-        """The single-threaded executor is faster, but deadlocks on nested plain-graph functions."""
-        is_flat = self._is_fused and not self.observers and not self.transition_observers
-        is_ours = isinstance(self.env, HostEnvironment) and tf.executing_eagerly()
-        return "SINGLE_THREADED_EXECUTOR" if is_flat and is_ours else ""
+    def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
+        return self.compiled_loop(time_step, self._or_initial(state), budget)
 
-    def _loop(self) -> Any:
-        """Traced anew if observers were added."""
-        key = tuple(map(id, [*self.observers, *self.transition_observers]))
-        if key not in self._loops:
-            self._loops[key] = compiled(self._run, xla=False)
-        return self._loops[key]
+    def _loop(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
+        def body(remaining: tf.Tensor, time_step: TimeStep, state: Any) -> tuple:
+            step = self.policy.action(time_step, state)
+            taken = tf.math.count_nonzero(~time_step.is_last())
+            return remaining - taken, self._advance(time_step, step), step.state
 
-    def _run(self, time_step: TimeStep, carried: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
-        def body(remaining: tf.Tensor, time_step: TimeStep, carried: Any) -> tuple:
-            step = carried if self._learn else self.policy.action(time_step, carried)
-            next_time_step = self.env.step(step.action)
-            for observer in self.observers:
-                observer(from_transition(time_step, step, next_time_step))
-            for observer in self.transition_observers:
-                observer((time_step, step, next_time_step))
-            if self._learn is None:
-                return remaining - _real_steps(time_step), next_time_step, step.state
-            remaining, step = self._react(remaining, time_step, step, next_time_step)
-            return remaining, next_time_step, step
-
-        _, time_step, carried = tf.while_loop(
+        _, time_step, state = tf.while_loop(
             lambda remaining, *_: remaining > 0,
             body,
-            (budget, time_step, carried),
+            (budget, time_step, state),
             parallel_iterations=1,
         )
-        return time_step, carried
+        return time_step, state
 
-    def _learn_and_act(
-        self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
-    ) -> tuple[tf.Tensor, PolicyStep]:
-        assert self._learn is not None
-        goes_on = self._learn(from_transition(time_step, step, next_time_step))
-        remaining = tf.where(goes_on, remaining - _real_steps(time_step), 0)
-        return remaining, self.policy.action(next_time_step, step.state)
+    def _advance(self, time_step: TimeStep, step: PolicyStep) -> TimeStep:
+        next_time_step = self.env.step(step.action)
+        for observer in self.observers:
+            observer(from_transition(time_step, step, next_time_step))
+        for observer in self.transition_observers:
+            observer((time_step, step, next_time_step))
+        return next_time_step
 
-
-def _real_steps(time_step: TimeStep) -> tf.Tensor:
-    return tf.math.count_nonzero(~time_step.is_last())
+    def _or_initial(self, state: Any) -> Any:
+        return self.policy.get_initial_state(self.env.batch_size) if state is None else state

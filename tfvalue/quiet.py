@@ -1,7 +1,6 @@
 """Imports TensorFlow and its relatives quickly, and without their start-up chatter."""
 
 import contextlib
-import functools
 import gc
 import importlib
 import os
@@ -62,15 +61,3 @@ def import_tensorflow() -> None:
     # Some lines are written before the log level is read.
     with muted_stderr(), paused_garbage_collection():
         importlib.import_module("tensorflow")
-
-
-@functools.cache
-def start_xla() -> None:
-    """TensorFlow 2.20 announces its first compilation at any log level, so make that a muted one.
-
-    This starts TensorFlow's runtime, after which its thread counts are fixed.
-    """
-    import tensorflow as tf
-
-    with muted_stderr():
-        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(0.0))

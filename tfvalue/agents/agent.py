@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfvalue import keras_import, recipes, spaces
 from tfvalue.agents import placement
 from tfvalue.agents.policies import CollectPolicy, GreedyPolicy, Untracked
-from tfvalue.compiling import compiled
+from tfvalue.compiling import compiled, xla_islands
 from tfvalue.exploration import make_explorer
 from tfvalue.learner import Learner
 from tfvalue.networks import ValueNetwork
@@ -22,6 +22,7 @@ class ValueAgent(TFAgent):
     Attributes:
         env_steps: The count that schedules follow. The collect policy advances it, unless
             `counts_steps` is false and you do.
+        allows_xla: Whether XLA can compile the network, and the options let it.
         uses_xla: Whether `train` is compiled by XLA or runs as a plain graph.
     """
 
@@ -51,7 +52,9 @@ class ValueAgent(TFAgent):
                 train_sequence_length=network.options.window_length,
                 train_step_counter=train_step_counter,
             )
-        self.uses_xla = placement.use_xla(network, self.device)
+        self.allows_xla = placement.allows_xla(network)
+        is_slower = placement.trains_faster_without_xla(network, self.device)
+        self.uses_xla = self.allows_xla and not is_slower
         self._tracked = list(self.state().values())
         self._compiled = Untracked(self.compile(self._update))
 
@@ -86,7 +89,7 @@ class ValueAgent(TFAgent):
         function = compiled(function, self.uses_xla)
 
         def on_device(*arguments: Any) -> Any:
-            with tf.device(self.device):
+            with tf.device(self.device), xla_islands(self.allows_xla and not self.uses_xla):
                 return function(*arguments)
 
         return on_device

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfvalue import quiet, spaces
-from tfvalue.compiling import HOST, compiled
+from tfvalue.compiling import HOST, compiled, start_xla
 from tfvalue.errors import UsageError
 from tfvalue.networks import ValueNetwork
 from tfvalue.options import Options
@@ -37,13 +37,11 @@ def choose_device(observation_spec: Any, options: Options) -> str:
     return name
 
 
-def use_xla(network: ValueNetwork, device: str) -> bool:
+def allows_xla(network: ValueNetwork) -> bool:
     options = network.options
-    quiet.start_xla()
+    start_xla()
     if options.jit_compile is False:
         return False
-    if options.jit_compile is None and "CPU" in device and _reads_pixels(network.observation_spec):
-        return False  # oneDNN's convolutions, which only the plain graph uses, are faster
     if options.model is None and options.head_model is None:
         return True
 
@@ -59,6 +57,16 @@ def use_xla(network: ValueNetwork, device: str) -> bool:
     if options.jit_compile and not compiles:
         raise UsageError("XLA cannot compile this model. Drop jit_compile to use the plain graph.")
     return compiles
+
+
+def trains_faster_without_xla(network: ValueNetwork, device: str) -> bool:
+    """Only the plain graph has oneDNN, whose gradients of large convolutions are faster."""
+    is_open = network.options.jit_compile is None
+    return is_open and "CPU" in device and _reads_pixels(network.observation_spec)
+
+
+def has_convolutions(network: ValueNetwork) -> bool:
+    return any(weight.ndim > 2 for weight in network.trainable_weights)
 
 
 def can_compile(function: Callable[..., Any], *arguments: Any) -> bool:

@@ -1,5 +1,7 @@
 """Brings NumPy arrays into a graph through as few outputs as possible."""
 
+import ctypes
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,6 +9,8 @@ import tensorflow as tf
 
 # An output of `tf.numpy_function` costs about 5 microseconds. Copying this many values costs less.
 MOST_PACKED_VALUES = 4_096
+
+_thread = threading.local()
 
 
 def call_numpy(
@@ -24,6 +28,8 @@ def call_numpy(
     apart = [index for index in range(len(like)) if not is_packed[index]]
 
     def pack(*arguments: np.ndarray) -> list[np.ndarray]:
+        if not hasattr(_thread, "is_kept"):
+            _keep_thread_state()
         arrays = function(*arguments)
         joined = np.concatenate([arrays[index] for index in packed], axis=None, dtype=np.float32)
         return [joined, *[arrays[index] for index in apart]]
@@ -38,3 +44,12 @@ def call_numpy(
     for index, tensor in tensors.items():
         tensor.set_shape(like[index].shape)
     return [tensors[index] for index in range(len(like))]
+
+
+def _keep_thread_state() -> None:
+    """Python would make a new state for TensorFlow's thread on every call, and drop it after.
+
+    One claim that is never released keeps it, which saves a tenth of a small step.
+    """
+    ctypes.pythonapi.PyGILState_Ensure()
+    _thread.is_kept = True

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfvalue import returns
+from tfvalue.compiling import island
 from tfvalue.errors import UsageError
 from tfvalue.networks import ValueNetwork
 from tfvalue.tfagents import StepType, Trajectory
@@ -39,8 +40,8 @@ class Window:
         self.first_reward = _flat(reward[:, : self.length])
         self.reward, self.discount = _flat(self._n_step.reward), _flat(self._n_step.discount)
         self.action = network.actions.encode(self._now(experience.action))
-        self.observation = self._now(experience.observation)
-        self.next_observation = self._ahead(experience.observation)
+        self.observation = island(self._now, experience.observation)
+        self.next_observation = island(self._ahead, experience.observation, self._n_step.steps)
 
     def features(self, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """The head's input for each sample and for its bootstrap. What goes unused is pruned."""
@@ -57,19 +58,19 @@ class Window:
         actions = network.actions.as_vector(network.actions.encode(experience.action))
         actions = tf.reshape(actions, [-1, experience.reward.shape[1], network.actions.size])
         features = network.core.unroll(features, actions, stored, is_first, burn_in=self._start)
-        return self._now(features), self._ahead(features)
+        return self._now(features), self._ahead(features, self._n_step.steps)
 
     def by_sequence(self, samples: tf.Tensor) -> tf.Tensor:
         return tf.reshape(samples, [-1, self.length])
 
-    def _now(self, rows: Any) -> Any:
-        trained = slice(self._start, self._start + self.length)
+    def _now(self, rows: Any, later: int = 0) -> Any:
+        trained = slice(self._start + later, self._start + later + self.length)
         return tf.nest.map_structure(lambda array: _flat(array[:, trained]), rows)
 
-    def _ahead(self, rows: Any) -> Any:
+    def _ahead(self, rows: Any, steps: tf.Tensor) -> Any:
         if self._network.options.n_step == 1:
-            return self._now(tf.nest.map_structure(lambda array: array[:, 1:], rows))
-        at = self._start + tf.range(self.length) + self._n_step.steps
+            return self._now(rows, later=1)
+        at = self._start + tf.range(self.length) + steps
         return tf.nest.map_structure(lambda array: _flat(tf.gather(array, at, batch_dims=1)), rows)
 
 

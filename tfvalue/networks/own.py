@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfvalue import spaces
+from tfvalue.compiling import island
 from tfvalue.errors import UsageError, first_line
 from tfvalue.networks.scaling import Standardize
 from tfvalue.options import Options
@@ -49,7 +50,7 @@ class Feed(keras.layers.Layer):
         return tf.cast(tf.reshape(array, [-1, *self.layout]), self.wanted_type)
 
     def _ordered(self, array: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(array, [0, 2, 3, 1]) if self.moves_channels else array
+        return island(_channels_last, array) if self.moves_channels else array
 
     def _rows(self, array: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.reshape(array, [-1, self.statistics_size]), tf.float32)
@@ -104,6 +105,10 @@ class OwnEncoder(keras.layers.Layer):
                 f"{', '.join(str(each.shape) for each in outputs)}. Pick one with model_layer=NAME."
             )
         return math.prod(outputs[0].shape[1:])
+
+
+def _channels_last(pictures: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(pictures, [0, 2, 3, 1])
 
 
 def restore_model(serialized: dict[str, Any] | None) -> keras.Model | None:

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfvalue.compiling import island
+
 MAX_DEVIATIONS = 10.0
 MAX_SCALED_REWARD = 10.0
 
@@ -38,11 +40,14 @@ class Standardize(keras.layers.Layer):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         # The floor is relative, and keeps a constant's rounding error from being magnified.
         variance = self.variance + self._pooled(tf.square(1e-5 * self.mean)) + 1e-30
-        standard = (inputs - self.mean) * tf.math.rsqrt(variance)
-        return tf.clip_by_value(standard, -MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return island(_standard, inputs, tf.convert_to_tensor(self.mean), tf.math.rsqrt(variance))
 
     def _pooled(self, variance: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(variance) if self.pixels else variance
+
+
+def _standard(inputs: tf.Tensor, mean: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    return tf.clip_by_value((inputs - mean) * scale, -MAX_DEVIATIONS, MAX_DEVIATIONS)
 
 
 class RewardUnit(keras.layers.Layer):

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfvalue import spaces
+from tfvalue.compiling import island
 from tfvalue.errors import UsageError
 from tfvalue.heads.streams import Hidden
 from tfvalue.networks.convolutions import convolutions
@@ -42,7 +43,7 @@ class ArrayEncoder(keras.layers.Layer):
         shape = tuple(self.spec.shape)
         if self.kind == "categorical":
             return _one_hot(array, self.spec)
-        numbers = tf.cast(array, tf.float32)  # first, because bytes are slow to transpose
+        numbers = tf.cast(array, tf.float32)
         if self.is_picture:
             channels = spaces.channel_axes(shape) or ()
             sides = [axis for axis in range(len(shape)) if axis not in channels]
@@ -57,10 +58,10 @@ class ArrayEncoder(keras.layers.Layer):
     def adapt(self, array: tf.Tensor) -> None:
         if self.standardize is not None:
             seen = array[:PIXEL_SAMPLES] if self.kind == "pixels" else array
-            self.standardize.adapt(self.numbers(seen))
+            self.standardize.adapt(island(self.numbers, seen))
 
     def encode(self, array: tf.Tensor, training: bool) -> tf.Tensor:
-        numbers = self.numbers(array)
+        numbers = island(self.numbers, array)
         if self.standardize is not None:
             numbers = self.standardize(numbers)
         if self.batch_norm is not None:

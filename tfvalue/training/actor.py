@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfvalue import spaces
 from tfvalue.agents import ValueAgent
+from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError
 
 
@@ -91,8 +92,8 @@ class Actor:
                 state = tuple(tensors[count : count + state_size])
                 return method(observation, state, *tensors[count + state_size :])
 
-        xla = self._agent.uses_xla and "CPU:0" in self._agent.device
-        return tf.function(flat, jit_compile=xla, autograph=False).get_concrete_function(*tensors)
+        xla = self._agent.allows_xla and "CPU:0" in self._agent.device
+        return compiled(flat, xla).get_concrete_function(*tensors)
 
 
 def _batch_of_one(observation: Any, spec: Any) -> Any:

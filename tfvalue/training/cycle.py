@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfvalue import schedules
-from tfvalue.agents import ValueAgent
+from tfvalue.agents import ValueAgent, placement
+from tfvalue.compiling import HOST, compiled
 from tfvalue.errors import UsageError
 from tfvalue.replay import PrioritizedReplay, UniformReplay
 from tfvalue.tfagents import ReplayBuffer, Trajectory
@@ -20,7 +21,7 @@ PREFERENCE_METRICS = ("preference_loss", "entropy", "temperature")
 
 class Cycle:
     def __init__(self, agent: ValueAgent, num_envs: int) -> None:
-        self.agent, self.options = agent, agent.options
+        self.agent, self.options, self._num_envs = agent, agent.options, num_envs
         self.replay = self._make_replay(num_envs)
         self.episodes = RecentEpisodes(num_envs)
         self._names = VALUE_METRICS + PREFERENCE_METRICS * self.options.preference
@@ -28,6 +29,21 @@ class Cycle:
         self.totals = tf.Variable(tf.zeros([2, len(self._names)], tf.float64), trainable=False)
         self._update = agent.compile(agent.learner.update)
         self._update_preference = agent.compile(agent.learner.update_preference)
+
+        # One XLA call cannot reach variables on two devices, and may not suit a user's buffer.
+        is_together = agent.device == HOST and isinstance(self.replay, UniformReplay)
+        self._can_fuse = agent.allows_xla and is_together
+        self.is_all_xla = self._can_fuse and agent.uses_xla
+        # Inside an XLA loop, a convolution's gradient runs twenty times slower on a CPU.
+        self.is_fused = self.is_all_xla and not placement.has_convolutions(agent.network)
+
+        self.store = self.fuse(self._store)
+        self._trainings = [self._recorded(self._train_values)]
+        self._periods = [self.options.train_every]
+        if agent.learner.preference_descent is not None:
+            self._trainings.append(self._recorded(self._train_preference))
+            self._periods.append(self.options.preference_every)
+        self.has_idle_steps = min(self._periods) > num_envs
 
     def state(self) -> dict[str, tf.Variable]:
         episodes = self.episodes
@@ -38,27 +54,20 @@ class Cycle:
             "episode_count": episodes.count,
         }
 
-    def __call__(self, rows: Trajectory) -> tf.Tensor:
-        """Returns whether the losses are still finite."""
-        options = self.options
-        self.replay.add_batch(rows)
-        self.episodes.observe(rows)
-        taken = tf.math.count_nonzero(~rows.is_boundary())
-        steps = self.agent.env_steps.assign_add(taken)
-        # One row more than a window, in case the first is a boundary.
-        ready = self.replay.num_frames() > options.window_length * rows.reward.shape[0]
+    def fuse(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """As one XLA call, if acting and replay can share one."""
+        return compiled(function) if self._can_fuse else function
 
-        def rounds(every: int) -> tf.Tensor:
-            so_far = (
-                tf.maximum([steps - taken, steps] - tf.constant(options.warmup_steps, tf.int64), 0)
-                // every
-            )
-            return tf.where(ready, so_far[1] - so_far[0], 0)
+    def is_idle(self) -> tf.Tensor:
+        """Whether no update can fall due on the next step."""
+        if not self.has_idle_steps:
+            return tf.constant(False)
+        steps = self.agent.env_steps
+        return tf.reduce_all(self._rounds(steps + self._num_envs) == self._rounds(steps))
 
-        self._repeat(rounds(options.train_every) * options.updates_per_train, self._train_values)
-        if options.preference and not options.preference_joint:
-            self._repeat(rounds(options.preference_every), self._train_preference)
-        return self.is_finite()
+    def update(self, due: tf.Tensor) -> None:
+        for index, train in enumerate(self._trainings):
+            _repeat(train, due[index] * (1 if index else self.options.updates_per_train))
 
     def is_finite(self) -> tf.Tensor:
         return tf.reduce_all(tf.math.is_finite(self.totals))
@@ -77,15 +86,27 @@ class Cycle:
             start = end = 0.0
         return schedules.linear(self.agent.env_steps, start, end, options.steps)
 
-    def _repeat(self, count: tf.Tensor, train: Callable[[], dict[str, tf.Tensor]]) -> None:
-        def body(remaining: tf.Tensor) -> list[tf.Tensor]:
+    def _store(self, rows: Trajectory) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the steps taken, and for `update`, the rounds of each training that fell due."""
+        self.replay.add_batch(rows)
+        self.episodes.observe(rows)
+        taken = tf.math.count_nonzero(~rows.is_boundary())
+        steps = self.agent.env_steps.assign_add(taken)
+        # One row more than a window, in case the first is a boundary.
+        ready = self.replay.num_frames() > self.options.window_length * self._num_envs
+        return taken, tf.where(ready, self._rounds(steps) - self._rounds(steps - taken), 0)
+
+    def _rounds(self, steps: tf.Tensor) -> tf.Tensor:
+        return tf.maximum(steps - self.options.warmup_steps, 0) // self._periods
+
+    def _recorded(self, train: Callable[[], dict[str, tf.Tensor]]) -> Callable[[], None]:
+        def train_and_record() -> None:
             metrics = train()
             sums = tf.stack([metrics.get(name, 0.0) for name in self._names])
             counts = [float(name in metrics) for name in self._names]
             self.totals.assign_add(tf.cast(tf.stack([sums, counts]), tf.float64))
-            return [remaining - 1]
 
-        tf.while_loop(lambda remaining: remaining > 0, body, [count], parallel_iterations=1)
+        return self.fuse(train_and_record) if self.agent.uses_xla else train_and_record
 
     def _train_values(self) -> dict[str, tf.Tensor]:
         experience, info = self._sample()
@@ -122,3 +143,11 @@ class Cycle:
             )
         length, stack = options.window_length, options.frame_stack
         return make(spec, num_envs, options.replay_capacity, length, stack, options.seed)
+
+
+def _repeat(function: Callable[[], None], count: tf.Tensor) -> None:
+    def body(remaining: tf.Tensor) -> list[tf.Tensor]:
+        function()
+        return [remaining - 1]
+
+    tf.while_loop(lambda remaining: remaining > 0, body, [count], parallel_iterations=1)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfvalue import spaces
 from tfvalue.agents import ValueAgent
+from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError, suggestion
 from tfvalue.tfagents import ReplayBuffer, StepType, Trajectory
 
@@ -28,7 +29,6 @@ def fill(replay: ReplayBuffer, agent: ValueAgent, transitions: Transitions) -> N
         raise UsageError(f"These transitions need replay_capacity={needed:_} or more.")
     stack = agent.options.frame_stack
 
-    @tf.function(autograph=False)
     def add_all(rows: Trajectory) -> None:
         def add(time: tf.Tensor) -> list[tf.Tensor]:
             batch = tf.nest.map_structure(lambda array: array[time], rows)
@@ -39,7 +39,7 @@ def fill(replay: ReplayBuffer, agent: ValueAgent, transitions: Transitions) -> N
 
         tf.while_loop(lambda time: time < length, add, [0], parallel_iterations=1)
 
-    add_all(rows)
+    compiled(add_all, xla=False)(rows)
 
 
 def _read(transitions: Transitions) -> dict[str, Any]:

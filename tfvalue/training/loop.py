@@ -8,13 +8,12 @@ import tensorflow as tf
 
 from tfvalue.agents import ValueAgent
 from tfvalue.compiling import HOST
-from tfvalue.drivers import CompiledDriver
 from tfvalue.environments import Environment
 from tfvalue.errors import DivergenceError
 from tfvalue.replay import UniformReplay
 from tfvalue.runs.archive import Archive, Entry
-from tfvalue.tfagents import Trajectory
 from tfvalue.training.cycle import Cycle
+from tfvalue.training.driver import LearningDriver
 
 SAMPLE_SIZE = 64
 
@@ -34,9 +33,7 @@ class Loop:
         with tf.device(HOST):
             self.cycle = Cycle(agent, env.batch_size)
         self.replay = self.cycle.replay
-        # One XLA call cannot reach variables on two devices, and may not suit a user's buffer.
-        fused = agent.uses_xla and agent.device == HOST and isinstance(self.replay, UniformReplay)
-        self.driver = CompiledDriver(env, agent.collect_policy, learn=self._learn, fuse=fused)
+        self.driver = LearningDriver(env, self.cycle)
 
     def run(self, steps: int) -> None:
         with tf.device(HOST):
@@ -102,11 +99,6 @@ class Loop:
         return tf.nest.map_structure(
             lambda rows: rows.numpy()[:, 0], replay.spread(SAMPLE_SIZE).observation
         )
-
-    def _learn(self, rows: Trajectory) -> tf.Tensor:
-        # A plain graph would otherwise count a step on which the environment fails.
-        with tf.control_dependencies([rows.reward]):
-            return self.cycle(rows)
 
     def _learning_variables(self) -> dict[str, tf.Variable]:
         acting = acting_variables(self.agent)

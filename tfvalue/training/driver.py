@@ -1,0 +1,97 @@
+"""The Trainer's driver, which learns as it goes: step, store, update as is due, act."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfvalue.compiling import compiled
+from tfvalue.drivers import CompiledDriver
+from tfvalue.environments.environment import Environment, HostEnvironment
+from tfvalue.tfagents import PolicyStep, TimeStep, from_transition
+from tfvalue.training.cycle import Cycle
+
+
+class Plan(NamedTuple):
+    """What one step hands to the next."""
+
+    remaining: tf.Tensor
+    is_idle: tf.Tensor  # no update can fall due on the next step
+    step: PolicyStep
+
+
+class LearningDriver(CompiledDriver):
+    """Launching an XLA call costs more than a small update does, and more for every variable that
+    it takes. So a step is one call if it can be, and an idle step's leaves out the learner.
+    """
+
+    def __init__(self, env: Environment, cycle: Cycle) -> None:
+        super().__init__(env, cycle.agent.collect_policy)
+        # The next action is chosen in the same call as the update before it. It waits here between
+        # runs, so that how a run is cut into calls changes nothing.
+        self.planned: PolicyStep | None = None
+        self._cycle = cycle
+        self._first_action = compiled(self.policy.action, xla=False)
+        self._act = cycle.fuse(self.policy.action)
+        self.idle_step = cycle.fuse(self._store_and_act)
+        self.busy_step = cycle.fuse(self._learn_and_act) if cycle.is_fused else self._learn_and_act
+
+    def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
+        step = self.planned or self._first_action(time_step, self._or_initial(state))
+        self.planned = None  # until the loop ends well
+        with tf.experimental.function_executor_type(self._executor()):
+            time_step, step = self.compiled_loop(time_step, step, budget)
+        self.planned = step
+        return time_step, step.state
+
+    def _executor(self) -> str:
+        """The single-threaded executor is faster, but deadlocks on nested plain-graph functions."""
+        is_flat = self._cycle.is_all_xla and not self.observers and not self.transition_observers
+        is_ours = isinstance(self.env, HostEnvironment) and tf.executing_eagerly()
+        return "SINGLE_THREADED_EXECUTOR" if is_flat and is_ours else ""
+
+    def _loop(self, time_step: TimeStep, step: PolicyStep, budget: tf.Tensor) -> tuple:
+        def idle_then_busy(time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
+            time_step, plan = self._repeat(self.idle_step, lambda idle: idle, time_step, plan)
+            return self._repeat(self.busy_step, tf.logical_not, time_step, plan)
+
+        plan = Plan(budget, self._cycle.is_idle(), step)
+        if self._cycle.has_idle_steps:
+            time_step, plan = _while(lambda _: True, idle_then_busy, time_step, plan)
+        else:
+            time_step, plan = self._repeat(self.busy_step, tf.logical_not, time_step, plan)
+        return time_step, plan.step
+
+    def _repeat(
+        self, react: Callable, applies: Callable, time_step: TimeStep, plan: Plan
+    ) -> tuple[TimeStep, Plan]:
+        def body(time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
+            next_time_step = self._advance(time_step, plan.step)
+            # A plain graph would otherwise count a step on which the environment fails.
+            with tf.control_dependencies([next_time_step.reward]):
+                return next_time_step, react(plan.remaining, time_step, plan.step, next_time_step)
+
+        return _while(applies, body, time_step, plan)
+
+    def _store_and_act(
+        self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
+    ) -> Plan:
+        taken, _ = self._cycle.store(from_transition(time_step, step, next_time_step))
+        return Plan(remaining - taken, self._cycle.is_idle(), self._act(next_time_step, step.state))
+
+    def _learn_and_act(
+        self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
+    ) -> Plan:
+        taken, due = self._cycle.store(from_transition(time_step, step, next_time_step))
+        self._cycle.update(due)
+        remaining = tf.where(self._cycle.is_finite(), remaining - taken, 0)
+        return Plan(remaining, self._cycle.is_idle(), self._act(next_time_step, step.state))
+
+
+def _while(applies: Callable, body: Callable, time_step: TimeStep, plan: Plan) -> Any:
+    return tf.while_loop(
+        lambda _, plan: (plan.remaining > 0) & applies(plan.is_idle),
+        body,
+        (time_step, plan),
+        parallel_iterations=1,
+    )
