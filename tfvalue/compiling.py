@@ -13,10 +13,12 @@ import tensorflow as tf
 from tfvalue import quiet
 
 HOST = "/device:CPU:0"
-# XLA's default schedule spreads even a tiny program over threads, and waking them takes longer than
-# the work. It also leaves half of a wide vector unit idle.
+# Waking a thread takes longer than a small update does. XLA would wake one for any ten operations
+# that can run at once, and for every read of the replay, which it prices by the table's size.
 XLA_FLAGS = (
-    "--xla_cpu_enable_concurrency_optimized_scheduler=false --xla_cpu_prefer_vector_width=512"
+    "--xla_cpu_enable_concurrency_optimized_scheduler=false "
+    "--xla_disable_hlo_passes=cpu-parallel-task-assigner "
+    "--xla_cpu_prefer_vector_width=512"
 )
 
 _has_islands = contextvars.ContextVar("has_islands", default=False)

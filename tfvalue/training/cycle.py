@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfvalue import schedules
@@ -75,7 +76,7 @@ class Cycle:
     def take_metrics(self) -> dict[str, float]:
         """The means since the last call."""
         sums, counts = self.totals.numpy().tolist()
-        self.totals.assign(tf.zeros_like(self.totals))
+        self.totals.assign(np.zeros(self.totals.shape))
         rows = zip(self._names, sums, counts, strict=True)
         return {name: total / count if count else math.nan for name, total, count in rows}
 

@@ -40,7 +40,7 @@ class Loop:
             self.driver.run(num_steps=steps)
         planned = self.driver.planned
         assert planned is not None
-        if not (self.cycle.is_finite() and np.isfinite(planned.action).all()):
+        if not (np.isfinite(self.cycle.totals.numpy()).all() and np.isfinite(planned.action).all()):
             raise self._divergence("loss")
 
     def metrics(self) -> dict[str, float]:
