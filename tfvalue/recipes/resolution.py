@@ -1,0 +1,131 @@
+"""Layers an agent's options.
+
+Later ones win: the declared defaults, the kind of observation, the kind of action, what its
+switches call for, its name, a recipe, and the user's.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tfvalue.errors import UsageError, suggestion
+from tfvalue.options import Options
+from tfvalue.recipes.defaults import (
+    ATARI,
+    CONTINUOUS,
+    DEFAULT_SWITCHES,
+    DUELING,
+    IQN,
+    OBSERVATIONS,
+    RECURRENT,
+)
+from tfvalue.recipes.named import AGENTS, Settings
+from tfvalue.recipes.published import PAPERS, RECIPES
+from tfvalue.values import check_options
+
+DEFAULT_REPLAY_BYTES = 2_500_000_000
+# Up to here, handing work to a second thread costs more than it saves.
+SMALL_UPDATE = 64 * 256 * 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """All that defaults may depend on."""
+
+    observations: str = "vector"  # a key of OBSERVATIONS
+    continuous: bool = False
+    observation_bytes: int = 0
+    atari: bool = False
+    fixed_num_envs: int | None = None
+
+
+def check_agent(name: str) -> str:
+    if name not in AGENTS:
+        hint = suggestion(str(name), AGENTS) or f" Choose from {', '.join(AGENTS)}."
+        raise UsageError(f"Unknown agent {name!r}.{hint}")
+    return name
+
+
+def check_recipe(name: str) -> str:
+    names = ["paper", *RECIPES]
+    if name not in names:
+        raise UsageError(f"Unknown recipe {name!r}. Choose from {', '.join(names)}.")
+    return name
+
+
+def resolve(
+    agent: str | None, recipe: str | None, task: Task, given: Mapping[str, Any]
+) -> tuple[str, Options]:
+    """Returns the agent's name and its full options."""
+    given = check_options(given)
+    switches = _default_switches(task, given) if agent is None and recipe is None else {}
+    if agent is None:
+        agent = RECIPES[recipe][0] if recipe in RECIPES else "naf" if task.continuous else "dqn"
+    published: Settings = {}
+    if recipe is not None:
+        published = (
+            PAPERS[check_agent(agent)] if check_recipe(recipe) == "paper" else RECIPES[recipe][1]
+        )
+    chosen = AGENTS[check_agent(agent)] | switches | published | given
+
+    defaults = dict(OBSERVATIONS[task.observations])
+    if task.atari:
+        defaults |= ATARI[task.observations]
+    if task.continuous:
+        defaults |= CONTINUOUS
+    if chosen.get("head") == "iqn":
+        defaults |= IQN[task.observations]
+    if chosen.get("dueling"):
+        defaults |= DUELING.get(task.observations, {})
+    if chosen.get("recurrent"):
+        defaults |= RECURRENT[task.observations]
+    options = Options(**defaults | chosen)
+    return agent, dataclasses.replace(options, **_implied(options, task, chosen, given))
+
+
+def _default_switches(task: Task, given: Settings) -> Settings:
+    """None that a user's own layers or replay could not take."""
+    has_own_parts = any(given.get(name) is not None for name in ("model", "head_model", "replay"))
+    return {} if task.continuous or has_own_parts else DEFAULT_SWITCHES.get(task.observations, {})
+
+
+def _implied(options: Options, task: Task, chosen: Settings, given: Settings) -> Settings:
+    """Defaults that follow from other options."""
+    implied: Settings = {
+        "warmup_steps": min(options.warmup_steps, options.steps // 10),
+        "replay_capacity": min(
+            options.replay_capacity, DEFAULT_REPLAY_BYTES // max(task.observation_bytes, 1)
+        ),
+    }
+    if "target_update_period" in given and options.target_update_period > 1:
+        implied["target_update_rate"] = 1.0
+    elif given.get("target_update_rate", 1) < 1:
+        implied["target_update_period"] = 1
+    if options.value_min is not None or options.value_max is not None:
+        implied["reward_scale"] = 1.0
+    if options.model is not None:
+        # A model that was trained elsewhere expects the inputs that it saw there.
+        implied["normalize_observations"] = False
+    implied = {name: value for name, value in implied.items() if name not in chosen}
+
+    if options.model is not None and options.model_role is None:
+        switches = (options.dueling, options.noisy, options.recurrent, options.preference)
+        plain = options.head == "q" and not any(switches) and options.head_model is None
+        implied["model_role"] = "q_network" if plain and not options.model_layer else "torso"
+    if implied.get("model_role", options.model_role) == "q_network" and not options.reward_scale:
+        implied["reward_scale"] = 1.0  # its outputs are already in the environment's units
+    if options.threads == 0:
+        is_small = options.batch_size * max(options.hidden) ** 2 <= SMALL_UPDATE
+        implied["threads"] = 1 if is_small and task.observations != "pixels" else None
+    if options.recurrent is True:
+        implied["recurrent"] = "lstm"
+    if "optimizer" in given and "optimizer_kwargs" not in given:
+        implied["optimizer_kwargs"] = None
+    if task.fixed_num_envs is not None:
+        if given.get("num_envs", task.fixed_num_envs) != task.fixed_num_envs:
+            raise UsageError(
+                f"num_envs is {given['num_envs']}, but the environment object has "
+                f"{task.fixed_num_envs}. Pass an id or a function that makes one instead."
+            )
+        implied["num_envs"] = task.fixed_num_envs
+    return implied
