@@ -262,6 +262,8 @@ def test_a_bad_first_reset_is_explained():
         ("CartPoel-v1", {}, "Did you mean 'CartPole-v1'"),
         ("Pendulum-v0", {}, "Did you mean 'Pendulum-v1'"),
         ("no_such_package:Thing-v0", {}, "Cannot import 'no_such_package'"),
+        ("./my_env.py:Thing-v0", {}, "not as a file"),
+        ("tasks:Quadratic", {}, "Have tasks call gymnasium.register"),
         ("CartPole-v1", {"env_kwargs": {"gravty": 1}}, "gravty"),
         ("CartPole-v1", {"gamma": 0.5}, "not an option of the environment"),
         ("CartPole-v1", {"life_loss": True}, "life_loss needs"),

@@ -14,7 +14,6 @@ from gymnasium.envs.registration import EnvSpec
 from tfvalue.errors import UsageError, suggestion
 
 FRAME_SKIP = 4
-FRAME_STACK = 4
 # Seeding reloads the game, which takes as long as 250 steps. So short games share a seed's stream.
 STEPS_PER_SEED = 4_000
 

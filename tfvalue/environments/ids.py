@@ -25,6 +25,8 @@ class Registered:
 def look_up(env_id: str, env_kwargs: dict) -> Registered:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     module, _, name = env_id.rpartition(":")
+    if re.search(r"[/\\]|^\.|\.py$", module):
+        raise UsageError(f"Name {module!r} as `import` does, not as a file: like my_env:MyEnv-v0.")
     if module:
         try:
             importlib.import_module(module)
@@ -39,7 +41,7 @@ def look_up(env_id: str, env_kwargs: dict) -> Registered:
     is_game = spec is None or str(spec.entry_point).startswith("ale_py.")
     game = atari.find_game(name) if is_game else None
     if game is None:
-        return Registered(_maker(spec or _unversioned(name), env_kwargs))
+        return Registered(_maker(spec or _unversioned(name, module), env_kwargs))
     settings = game.kwargs | env_kwargs
     if settings["obs_type"] == "ram":
         return Registered(_maker(game, env_kwargs), "ram", atari.step_limit(settings))
@@ -52,7 +54,7 @@ def _maker(spec: EnvSpec, env_kwargs: dict) -> Callable[..., Any]:
     return functools.partial(gymnasium.make, lean, **env_kwargs)
 
 
-def _unversioned(name: str) -> EnvSpec:
+def _unversioned(name: str, module: str) -> EnvSpec:
     """The newest version for an id that names none. Any other id is unknown."""
     specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
     newest = {_without_version(spec.id).lower(): spec for spec in specs}
@@ -64,6 +66,8 @@ def _unversioned(name: str) -> EnvSpec:
     if not namesake and atari.ID.fullmatch(name) and not atari.register_games():
         hint += " Atari games need `pip install ale-py`."
     fallback = " If a package registers it, write 'package:Id'."
+    if module:
+        fallback = f" Have {module} call gymnasium.register, and give that id."
     raise UsageError(f"There is no environment {name!r}.{hint or fallback}")
 
 

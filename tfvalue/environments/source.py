@@ -24,6 +24,7 @@ from tfvalue.environments.vector import VectorCopies
 from tfvalue.errors import UsageError
 from tfvalue.options import EnvironmentOptions, Options
 from tfvalue.tfagents import BatchedPyEnvironment, PyEnvironment, TFEnvironment, TFPyEnvironment
+from tfvalue.values import check_options
 
 
 class Source:
@@ -184,13 +185,13 @@ def make_environment(env: Any, **options: Any) -> Environment:
 
     Takes the environment options and `seed`. There is one copy unless `num_envs` says more.
     """
-    options = recipes.check_options(options)
+    options = check_options(options)
     for name in options.keys() - {"seed", *vars(EnvironmentOptions())}:
         raise UsageError(f"{name} is not an option of the environment; give it to the agent.")
     source = Source(env, options.get("env_kwargs"))
-    frame_stack = atari.FRAME_STACK if source.atari == "pixels" else 1
-    defaults: dict[str, Any] = {"num_envs": source.fixed_num_envs or 1, "frame_stack": frame_stack}
-    resolved = Options(**(defaults | options))
+    defaults = recipes.ATARI[source.atari] if source.atari else {}
+    options = {**defaults, "num_envs": source.fixed_num_envs or 1, **options}
+    resolved = Options(**options)
     if source.fixed_num_envs not in (None, resolved.num_envs):
         raise UsageError(
             f"num_envs must be {source.fixed_num_envs} for this environment; "
