@@ -1,3 +1,4 @@
+import pkgutil
 import re
 import subprocess
 import sys
@@ -41,7 +42,7 @@ def target_for(folder, format):
 
 
 def run(agent, format, path):
-    return FORMATS[format](agent.network).open(path)["serving_default"]
+    return pkgutil.resolve_name(FORMATS[format].writer)(agent.network).open(path)["serving_default"]
 
 
 @pytest.fixture(scope="module")
@@ -297,7 +298,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_an_earlier_export_is_replaced_only_by_one_that_passes(format, agent, tmp_path):
-    target = export(agent, target_for(tmp_path / "new", format), format, VECTORS)
+    target = export(agent, target_for(tmp_path / "lr[1]", format), format, VECTORS)
     before = contents(tmp_path)
     with pytest.raises(ExportError, match="not finite"):
         export(agent, target, format, VECTORS * np.nan)

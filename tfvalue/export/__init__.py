@@ -1,30 +1,32 @@
-"""The greedy policy out, in five formats. An export is kept only if it agrees with the agent."""
+"""The greedy policy out, in five formats. An export is kept only if it agrees with the agent.
+
+Importing this does not import TensorFlow.
+"""
 
 import contextlib
 import io
 import logging
 import os
+import pkgutil
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfvalue import quiet
-from tfvalue.agents import ValueAgent
-from tfvalue.errors import ExportError, TfvalueError, UsageError, first_line, suggestion
+from tfvalue.errors import ExportError, TfvalueError, first_line
 from tfvalue.export import replacing
-from tfvalue.export.checks import check
-from tfvalue.export.files import KerasFile, LiteRT, Onnx
-from tfvalue.export.folders import SavedModel, SavedPolicy
-from tfvalue.export.interface import Format
+from tfvalue.export.formats import FORMATS, choose_format
 
-FORMATS: dict[str, type[Format]] = {
-    kind.name: kind for kind in (SavedModel, KerasFile, LiteRT, Onnx, SavedPolicy)
-}
+if TYPE_CHECKING:
+    from tfvalue.agents import ValueAgent
+    from tfvalue.export.interface import Writer
+
+__all__ = ["FORMATS", "choose_format", "export"]
 
 
 def export(
-    agent: ValueAgent,
+    agent: "ValueAgent",
     target: str | os.PathLike,
     format: str | None,
     observations: Any,
@@ -37,11 +39,14 @@ def export(
         observations: A batch of real observations, on which the export must act as the agent does.
         description: What else a user must know of the input. It is kept inside the export.
     """
+    from tfvalue.export.checks import check
+
     target = Path(target).expanduser()
-    writer = choose_format(target, format)(agent.network)
-    heading = f"tfvalue {writer.name} export"
+    chosen = choose_format(target, format)
+    writer: Writer = pkgutil.resolve_name(chosen.writer)(agent.network)
+    heading = f"tfvalue {chosen.name} export"
     text = "\n\n".join(filter(None, [heading, writer.describe(), description])) + "\n"
-    with replacing.staged(target, heading, writer.is_folder) as staging:
+    with replacing.staged(target, heading, is_folder=not chosen.suffix) as staging:
         try:
             with _silence():
                 writer.write(staging, text)
@@ -50,27 +55,10 @@ def export(
             raise
         except Exception as error:  # converters and runtimes raise all kinds
             raise ExportError(
-                f"This agent's model does not work in the {writer.name} format: "
+                f"This agent's model does not work in the {chosen.name} format: "
                 f"{first_line(error)} {writer.advice}"
             ) from error
     return target
-
-
-def choose_format(target: Path, name: str | None) -> type[Format]:
-    by_suffix = {kind.suffix: kind for kind in FORMATS.values() if not kind.is_folder}
-    implied = by_suffix.get(target.suffix.lower())
-    if name is None:
-        if target.suffix.lower() in (".h5", ".hdf5"):
-            raise UsageError("Policies are not exported as HDF5. End the name in .keras instead.")
-        return implied or SavedModel
-    if name not in FORMATS:
-        hint = suggestion(name, FORMATS) or f" Choose from {', '.join(FORMATS)}."
-        raise UsageError(f"Unknown format {name!r}.{hint}")
-    if FORMATS[name] is KerasFile and target.suffix != ".keras":
-        raise UsageError(f"Keras only reads files that end in .keras. Export to {target}.keras.")
-    if implied not in (None, FORMATS[name]):
-        raise UsageError(f"{target} is named like another format than {name}. Change either one.")
-    return FORMATS[name]
 
 
 @contextlib.contextmanager

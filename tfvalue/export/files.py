@@ -11,16 +11,14 @@ import tensorflow as tf
 
 from tfvalue.errors import ExportError
 from tfvalue.export.folders import save_signatures
-from tfvalue.export.interface import Arrays, Format, Interface, Signatures
+from tfvalue.export.interface import Arrays, Interface, Signatures, Writer
 from tfvalue.export.replacing import NOTE
 
 ONNX_OPSET = 17
 ONNX_PACKAGES = "tf2onnx onnxruntime"
 
 
-class KerasFile(Format):
-    name = "keras"
-    suffix = ".keras"
+class KerasFile(Writer):
     advice = "Give your layers a get_config, or export a SavedModel."
 
     def describe(self) -> str:
@@ -45,10 +43,7 @@ class KerasFile(Format):
         return Interface(network).signatures()
 
 
-class LiteRT(Format):
-    name = "litert"
-    suffix = ".tflite"
-
+class LiteRT(Writer):
     def write(self, path: Path, text: str) -> None:
         _import_extra("ai_edge_litert.interpreter", "ai-edge-litert")
         from tensorflow.lite.tools import flatbuffer_utils
@@ -69,11 +64,8 @@ class LiteRT(Format):
         return {name: interpreter.get_signature_runner(name) for name in self.interface.inputs}
 
 
-class Onnx(Format):
+class Onnx(Writer):
     """An ONNX file holds one graph, which is `serving_default`."""
-
-    name = "onnx"
-    suffix = ".onnx"
 
     def describe(self) -> str:
         start = "\n\nAn episode starts with a state of zeros." * bool(self.interface.state_names)

@@ -1,6 +1,8 @@
 """The two formats that TensorFlow loads by itself."""
 
 import re
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +10,13 @@ import tensorflow as tf
 
 from tfvalue.agents import GreedyPolicy
 from tfvalue.errors import ExportError
-from tfvalue.export.interface import Arrays, Format, Interface, Signatures
+from tfvalue.export.interface import Arrays, Interface, Signatures, Writer
 from tfvalue.export.replacing import NOTE
 from tfvalue.networks.own import leaf_names
 from tfvalue.tfagents import PolicySaver, StepType, TimeStep, time_step_spec
 
 
-class SavedModel(Format):
-    name = "savedmodel"
-    is_folder = True
+class SavedModel(Writer):
     advice = "Build it from layers that TensorFlow can trace."
 
     def write(self, path: Path, text: str) -> None:
@@ -24,7 +24,7 @@ class SavedModel(Format):
         _write_note(path, text)
 
     def open(self, path: Path) -> Signatures:
-        self._loaded = tf.saved_model.load(path)  # owns the variables
+        self._loaded = _load(path)  # owns the variables
         return self._loaded.signatures
 
 
@@ -35,10 +35,7 @@ class ActingPolicy(GreedyPolicy):
         raise NotImplementedError
 
 
-class SavedPolicy(Format):
-    name = "tf-agents"
-    is_folder = True
-
+class SavedPolicy(Writer):
     def describe(self) -> str:
         call = "policy.action(time_step, policy.get_initial_state(batch_size)) gives a PolicyStep."
         return f"{call}\n{self.interface.describe_spaces()}"
@@ -56,7 +53,7 @@ class SavedPolicy(Format):
         _write_note(path, text)
 
     def open(self, path: Path) -> Signatures:
-        policy = tf.saved_model.load(path)
+        policy = _load(path)
 
         def serving_default(**inputs: Any) -> Arrays:
             observation, state = self.interface.unpack(inputs)
@@ -84,6 +81,12 @@ def save_signatures(interface: Interface, path: Path) -> None:
     # Without this option, saving traces every signature's gradient as well.
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, path, signatures, options)
+
+
+def _load(path: Path) -> Any:
+    """From a copy, as TensorFlow takes a path like runs/lr[1] for a pattern that misses it."""
+    with tempfile.TemporaryDirectory() as folder:
+        return tf.saved_model.load(shutil.copytree(path, Path(folder, "policy")))
 
 
 def _write_note(folder: Path, text: str) -> None:

@@ -95,12 +95,9 @@ class Interface:
         )
 
 
-class Format:
+class Writer:
     """One way of writing a policy, and of running what was written."""
 
-    name: ClassVar[str]
-    suffix: ClassVar[str] = ""
-    is_folder: ClassVar[bool] = False
     advice: ClassVar[str] = "Export a SavedModel instead."  # for a model that it cannot hold
 
     def __init__(self, network: ValueNetwork) -> None:
