@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 from tasks import Constant, Faulty
 from trainers import SMALL
 
@@ -78,24 +79,26 @@ def test_train_resume_evaluate_export_plot_and_record(command):
         (f"export {run} policy.keras", b"PK"),
         (f"plot {run} --out a.png", b"\x89PNG"),
         (f"plot {run} --distribution --best --out b.png", b"\x89PNG"),
-        (f"record {run} --out a.gif", b"GIF"),
+        (f"record {run} --out a.gif --max-frames 2", b"GIF"),
     ]:
         code, output, _ = command(line)
         assert (code, Path(output.split()[-1]).read_bytes()[: len(start)]) == (0, start)
+    with Image.open("a.gif") as video:
+        assert video.n_frames == 2
 
 
 def test_a_stopped_run_prints_the_command_that_finishes_it(command):
     Path("own_module.py").write_text(OWN_MODULE)
     layers = [keras.layers.Dense(3), keras.layers.Lambda(lambda x: x[:, :2])]
     keras.Sequential([keras.Input([1]), *layers]).save("own.keras")
-    line = "train own_module:Nervous-v0 --model own.keras --trust-model --out 'my run'"
+    line = "train own_module:Nervous-v0 --model own.keras --trust-model --out 'my run[1]'"
     code, _, errors = command(line, *SET)
     assert code == 128 + signal.SIGTERM
     Path("own.keras").unlink()
     code, output, _ = command(errors.partition("Go on with: tfvalue ")[2])
     assert "--env own_module:Nervous-v0 --trust-model" in errors
     assert (code, output.split()[:2]) == (0, ["Score:", "5"])
-    assert RunFolder("my run").log()["step"].tolist() == [50, 100, 150, 200]
+    assert RunFolder("my run[1]").log()["step"].tolist() == [50, 100, 150, 200]
 
 
 def test_an_idle_atari_agent_is_not_waited_for(command, monkeypatch):
@@ -121,6 +124,7 @@ def test_an_idle_atari_agent_is_not_waited_for(command, monkeypatch):
         ("train CartPole-v1 --set agent=iqn", "not an option, but an argument"),
         ("train CartPole-v1 --set replay=prioritized", "Try prioritized=true"),
         ("train CartPole-v1 --set env_kwargs.mass=3", "'mass'"),
+        ("train CartPole-v1 --set env_kwargs.mass={[1]:2}", "'mass'"),
         ("train CartPole-v1 --set optimizer=adamm", "Keras has no optimizer"),
         ("train CartPole-v1 --set replay_capacity=1e12", "GB is free"),
         ("train CartPole-v1 --config absent.toml", "Cannot read absent.toml"),
@@ -128,8 +132,10 @@ def test_an_idle_atari_agent_is_not_waited_for(command, monkeypatch):
         ("train CartPole-v1 --transitions absent.npz", "Cannot read absent.npz"),
         ("train OldStep-v0 --set progress=no jit_compile=no", "four values"),
         ("resume absent", "not a run folder"),
+        pytest.param(f"train CartPole-v1 --out {'x' * 300}", "too long", id="long name"),
         ("evaluate absent --episodes 0", "--episodes must be at least 1"),
         ("export absent policy", "not a run folder"),
+        ("export absent policy.h5", "End the name in .keras"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(command, monkeypatch, line, message):

@@ -41,7 +41,7 @@ _TYPE_WORDS = {
 
 def read_toml(path: str | os.PathLike) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read {path} as TOML: {error}") from error
 
@@ -168,5 +168,5 @@ def _literal(text: str) -> Any:
             return parse()
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return text

@@ -19,7 +19,7 @@ import numpy as np
 from PIL import GifImagePlugin, Image, ImageChops
 
 from tfvalue.errors import UsageError
-from tfvalue.plots.figures import saving
+from tfvalue.runs.files import saving
 
 MOST_INLINE_BYTES = 20_000_000
 MOST_FPS = 50  # Browsers slow down a GIF that is any faster.
@@ -65,7 +65,7 @@ def record(
         fps: Frames a second; by default the environment's own.
         max_frames: Filming stops here, with a warning.
     """
-    target = None if path is None else Path(path)
+    target = None if path is None else Path(path).expanduser()
     suffix = target.suffix.lower() if target else ".gif"
     _check(suffix, fps, max_frames)
     returns: list[float] = []
@@ -78,7 +78,10 @@ def record(
         images = _images(itertools.islice(moments, max_frames), returns)
         frames = (_write_gif if suffix == ".gif" else _write_mp4)(draft, images, fps)
         if next(moments, None) is not None:
-            logger.warning(f"The video stops after {frames:,} frames; max_frames sets that limit.")
+            logger.warning(
+                f"The video stops after {frames:,} frames; max_frames sets that limit "
+                "(--max-frames on the command line)."
+            )
         if file:
             shutil.copyfileobj(stack.enter_context(draft.open("rb")), file)
         inline = draft.read_bytes() if draft.stat().st_size <= MOST_INLINE_BYTES else None

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import tfvalue
 from tfvalue import recipes, values
 from tfvalue.errors import TfvalueError, UsageError
+from tfvalue.export import choose_format
 from tfvalue.reference import options_reference
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from tfvalue.runs import RunFolder
     from tfvalue.trainer import Trainer
 
-FINAL_EPISODES = 20
 STEPS_PER_FINAL_GAME = 15_000  # Atari: 3 to 10 games, so that they are a small part of the run
 
 
@@ -72,6 +72,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
+    choose_format(Path(arguments.target), arguments.format)  # only to be refused early
     print(f"Exported to {_load(arguments).export(arguments.target, arguments.format)}")
 
 
@@ -88,8 +89,10 @@ def plot(arguments: Namespace) -> None:
 
 def record(arguments: Namespace) -> None:
     episodes = _count("--episodes", arguments.episodes)
+    frames = arguments.max_frames
+    limit = {"max_frames": _count("--max-frames", frames)} if frames else {}
     path = arguments.out or Path(arguments.folder) / "episode.gif"
-    tfvalue.record(_load(arguments), path, episodes=episodes)
+    tfvalue.record(_load(arguments), path, episodes=episodes, **limit)
     print(f"Wrote {path}")
 
 
@@ -174,7 +177,7 @@ def _final_evaluation(trainer: "Trainer") -> "Evaluation":
     from tfvalue.evaluation import ATARI_PATIENCE
 
     if not trainer.source.atari:
-        return trainer.evaluate(FINAL_EPISODES)
+        return trainer.evaluate()
     games = min(max(trainer.step // STEPS_PER_FINAL_GAME, 3), 10)
     return trainer.evaluate(games, patience=ATARI_PATIENCE)
 

@@ -4,9 +4,8 @@ import argparse
 from typing import NoReturn
 
 import tfvalue
+from tfvalue.export import FORMATS
 from tfvalue.recipes import AGENTS, RECIPES
-
-FORMATS = ("savedmodel", "keras", "litert", "onnx", "tf-agents")
 
 
 class Parser(argparse.ArgumentParser):
@@ -64,6 +63,7 @@ def make_parser() -> Parser:
     record = run_command("record", "Film a run's agent.")
     record.add_argument("--out", metavar="FILE", help="a .gif or .mp4 (default: DIR/episode.gif)")
     record.add_argument("--episodes", metavar="N", default="1")
+    record.add_argument("--max-frames", metavar="N", help="where filming stops")
 
     study = command("study", "Run environments x agents x options x seeds, and report.")
     study.add_argument("file", metavar="STUDY.toml")

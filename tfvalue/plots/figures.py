@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from tfvalue.errors import UsageError
-from tfvalue.runs.files import explained, replacing
+from tfvalue.runs.files import saving
 
 COLORS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a"),
@@ -68,14 +68,6 @@ def new_chart(height: float, width: float = WIDTH) -> Iterator[Chart]:
     """Draw within the context: the style holds there, and the user's own is left alone."""
     with matplotlib.rc_context(STYLE):
         yield Chart(figsize=(width, height), layout="constrained")
-
-
-def saving(path: str | os.PathLike) -> contextlib.AbstractContextManager[BinaryIO]:
-    """A file that replaces the user's `path` once it is whole, in a folder made if need be."""
-    target = Path(path).expanduser()
-    with explained(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-    return replacing(target)
 
 
 def wrapped(label: str, width: int = 34) -> str:

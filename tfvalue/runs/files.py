@@ -34,6 +34,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
 
 
+def saving(path: str | os.PathLike) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file that replaces the user's `path` once it is whole, in a folder made if need be."""
+    target = Path(path).expanduser()
+    with explained(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    return replacing(target)
+
+
 def append(path: Path, data: bytes) -> None:
     with explained(path), path.open("ab") as file:
         file.write(data)

@@ -34,7 +34,10 @@ class RunFolder:
         self._unfinished = self.path / "run.json.partial"  # becomes the manifest
 
     def exists(self) -> bool:
-        return self._manifest.exists()
+        try:
+            return self._manifest.exists()
+        except OSError as error:  # such as another user's private folder
+            raise RunError(f"Cannot look into {self.path}: {error.strerror}.") from error
 
     def check_unused(self) -> None:
         if self.exists():

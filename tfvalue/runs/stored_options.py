@@ -15,7 +15,7 @@ from tfvalue.values import check_options
 
 MODELS = ("model", "head_model")
 NOT_STORED = {"not_stored": True}
-# These belong to the machine or to the reader, and are given anew at each load.
+# These belong to the machine or to the reader: a change lasts only for that load.
 _PASSING = {"device", "threads", "progress", "subprocesses", "trust_model"}
 _CHANGEABLE = {*vars(RunOptions()), "learning_rate", *_PASSING} - {"seed"}
 _KERAS_TYPES = {
