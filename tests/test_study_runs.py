@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import distributed
+import keras
 import numpy as np
 import pytest
 
@@ -145,6 +146,17 @@ def test_a_run_that_reached_its_target_is_scored_anew_without_training_on(trap, 
     scores = [json.loads(job.score_file.read_text()) for job in jobs]
     assert [len(score["returns"]) for score in scores] == [1, 3]
     assert scores[0]["step"] == scores[1]["step"] < 30
+
+
+def test_a_run_is_taken_up_with_the_trust_that_the_study_gave_its_model(trap, tmp_path):
+    layers = [keras.layers.Dense(3), keras.layers.Lambda(lambda x: x[:, :2])]
+    keras.Sequential([keras.Input([4]), *layers]).save(tmp_path / "own.keras")
+    options = {"model": tmp_path / "own.keras", "trust_model": True, "jit_compile": False}
+    (run,) = read_study(STUDY | {"options": STUDY["options"] | options | {"steps": 20}}).runs
+    del run.options["threads"]
+    for episodes in (1, 2):
+        worker.finish(job := Job(run, tmp_path, episodes))
+    assert len(json.loads(job.score_file.read_text())["returns"]) == 2
 
 
 def test_a_damaged_score_fails_only_its_run(undisturbed, tmp_path):

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tfvalue.errors import RunError
+from tfvalue.errors import RunError, TfvalueError
 from tfvalue.study.plan import Run
 
 ATTEMPTS = 3
@@ -55,6 +55,11 @@ class Job:
     def from_json(cls, text: bytes) -> "Job":
         fields = json.loads(text)
         return cls(Run(**fields["run"]), Path(fields["out"]), fields["episodes"])
+
+
+def reason(error: Exception) -> str:
+    """Why a run failed, in one line."""
+    return " ".join((str(error) if isinstance(error, TfvalueError) else repr(error)).split())
 
 
 def supervise(job: Job, ticket: Path) -> None:

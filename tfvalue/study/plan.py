@@ -96,7 +96,7 @@ def read_study(source: str | os.PathLike | Mapping[str, Any]) -> Study:
 
 def _run(env: str, agent: str | None, seed: int, options: dict, varied: dict) -> Run:
     """Names the run after all that decides its result, so that no other can take its folder."""
-    files = {name: Path(options[name]) for name in FILE_OPTIONS if options.get(name)}
+    files = {name: Path(options[name]).expanduser() for name in FILE_OPTIONS if options.get(name)}
     contents = {name: _file_digest(name, path) for name, path in files.items()}
     identity = json.dumps([env, agent, seed, options | contents], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
@@ -191,8 +191,8 @@ def _checked(name: str, value: Any) -> Any:
     if name == "recipe":
         return None if value in (None, "none") else check_recipe(value)
     value = check_options({name: value})[name]
-    if name == "threads" and value is None:
-        raise UsageError("A study needs a number for threads, so that its seeds repeat anywhere.")
+    if name == "threads" and not value:
+        raise UsageError("A study needs threads of 1 or more, so that its seeds repeat anywhere.")
     try:
         json.dumps(value, sort_keys=True)
     except TypeError as error:

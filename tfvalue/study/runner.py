@@ -11,12 +11,12 @@ from typing import Any
 
 import filelock
 
-from tfvalue.errors import RunError, TfvalueError
+from tfvalue.errors import RunError
 from tfvalue.plots.labels import number
 from tfvalue.runs.files import explained, replacing
 from tfvalue.study import report
 from tfvalue.study.executors import open_executor
-from tfvalue.study.job import Job, supervise
+from tfvalue.study.job import Job, reason, supervise
 from tfvalue.study.plan import Study, read_study
 from tfvalue.study.results import Failure, Outcome, as_csv, read_outcome
 from tfvalue.study.scores import Scores
@@ -104,8 +104,8 @@ def _result(job: Job, future: Future | None = None) -> Outcome | Failure:
     except CancelledError:
         message = "The scheduler dropped it; run the study again."
     except Exception as error:  # Whatever befalls one run, the others go on.
-        message = str(error) if isinstance(error, TfvalueError) else repr(error)
-    return Failure(job.run, " ".join(message.split()), job.output_file)
+        message = reason(error)
+    return Failure(job.run, message, job.output_file)
 
 
 def _headline(result: Outcome | Failure) -> str:

@@ -13,10 +13,9 @@ import time
 import filelock
 
 import tfvalue
-from tfvalue.errors import TfvalueError
 from tfvalue.runs import RunFolder
 from tfvalue.runs.files import replacing
-from tfvalue.study.job import Job
+from tfvalue.study.job import Job, reason
 
 SECONDS_TO_SAVE = 60
 
@@ -31,15 +30,16 @@ def main() -> None:
             if not job.score_file.exists():
                 finish(job)
     except Exception as error:
-        text = str(error) if isinstance(error, TfvalueError) else repr(error)
-        job.failure_file.write_text(text, encoding="utf-8")
+        job.failure_file.write_text(reason(error), encoding="utf-8")
         raise
 
 
 def finish(job: Job) -> None:
     run = job.run
     if RunFolder(job.folder).exists():
-        trainer = tfvalue.load(job.folder, env=run.env)
+        # A run folder is not believed on these two, but the study is the user's own word.
+        again = {name: run.options[name] for name in run.options.keys() & {"trust_model", "device"}}
+        trainer = tfvalue.load(job.folder, env=run.env, **again)
     else:
         shutil.rmtree(job.folder, ignore_errors=True)  # what a process killed at its start left
         options = run.options | {"seed": run.seed, "progress": False}
