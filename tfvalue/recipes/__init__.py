@@ -14,6 +14,18 @@ from tfvalue.recipes.published import PAPERS, RECIPES
 from tfvalue.recipes.resolution import Task, check_agent, check_recipe, resolve
 
 __all__ = [
-    *("AGENTS", "ATARI", "CONTINUOUS", "DEFAULT_SWITCHES", "DUELING", "IQN", "OBSERVATIONS"),
-    *("PAPERS", "RECIPES", "RECURRENT", "Task", "check_agent", "check_recipe", "resolve"),
+    "AGENTS",
+    "ATARI",
+    "CONTINUOUS",
+    "DEFAULT_SWITCHES",
+    "DUELING",
+    "IQN",
+    "OBSERVATIONS",
+    "PAPERS",
+    "RECIPES",
+    "RECURRENT",
+    "Task",
+    "check_agent",
+    "check_recipe",
+    "resolve",
 ]
