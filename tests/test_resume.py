@@ -149,6 +149,8 @@ def test_keras_optimizers_and_schedules_come_back_by_themselves(tmp_path):
     optimizer = keras.optimizers.RMSprop(schedule, rho=0.7)
     small(out=tmp_path / "a", optimizer=optimizer)
     assert tfvalue.load(tmp_path / "a").options.optimizer.get_config() == optimizer.get_config()
+    with pytest.raises(UsageError, match="optimizer object keeps its own"):
+        tfvalue.load(tmp_path / "a", learning_rate=0.1)
     small(out=tmp_path / "b", learning_rate=schedule)
     assert tfvalue.load(tmp_path / "b").options.learning_rate.get_config() == schedule.get_config()
 

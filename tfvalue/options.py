@@ -88,7 +88,7 @@ class NetworkOptions:
     batch_norm: bool = option(False, "Batch normalisation on the input.")
     torso: str = option("nature", "Convolutions for images.", choices=("nature", "impala"))
     torso_width: int = option(1, "Multiplies the convolutions' filters.", low=1, high=16)
-    spectral_norm: bool = option(False, "Spectral normalisation in IMPALA's residual blocks.")
+    spectral_norm: bool = option(False, "Spectral normalisation, if the torso is impala.")
     dueling: bool = option(False, "Separate value and advantage streams.")
     noisy: bool = option(False, "Noisy layers in the head.")
     noisy_scale: float = option(0.5, "Initial size of that noise.", above=0)

@@ -16,6 +16,11 @@ Resets = Mapping[int, int | None]
 DISCOUNT = "tfvalue_discount"
 
 
+def info_keys(mask_key: str | None) -> tuple[str | None, ...]:
+    """All that is ever read from an info."""
+    return mask_key, "lives", DISCOUNT
+
+
 class Copies(abc.ABC):
     count: int
     # Whether one copy can be reset and seeded at will while the others go on.

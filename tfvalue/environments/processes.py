@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 
-from tfvalue.environments.copies import DISCOUNT, ParallelCopies
+from tfvalue.environments.copies import ParallelCopies, info_keys
 from tfvalue.environments.failures import Fault
 from tfvalue.errors import UsageError
 
@@ -43,7 +43,7 @@ class Process:
             start_new_session=True,  # Ctrl-C is for the trainer, which still has to save.
         )
         self._requests = 0
-        self._send((sys.path, pickled_maker, (mask_key, "lives", DISCOUNT)))
+        self._send((sys.path, pickled_maker, info_keys(mask_key)))
 
     def send_reset(self, seed: int | None) -> None:
         self._request(True, seed)

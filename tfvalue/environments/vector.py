@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import iterate
 
-from tfvalue.environments.copies import DISCOUNT, Copies, Resets, Result, fill_idle
+from tfvalue.environments.copies import Copies, Resets, Result, fill_idle, info_keys
 from tfvalue.environments.failures import Fault
 from tfvalue.environments.spaces import action_converter, action_spec
 
@@ -79,7 +79,7 @@ class VectorCopies(Copies):
     def _info(self, infos: Mapping, copy: int) -> dict:
         return {
             key: infos[key][copy]
-            for key in (self._mask_key, "lives", DISCOUNT)
+            for key in info_keys(self._mask_key)
             if key in infos and (f"_{key}" not in infos or infos[f"_{key}"][copy])
         }
 

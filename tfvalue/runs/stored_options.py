@@ -49,6 +49,8 @@ def recall(
         is_model = name in MODELS and stored.get(name)
         if not (was_object or is_same or is_model or stored.get(name) == NOT_STORED):
             raise UsageError(f"{name} cannot change in a run that has begun. Start a new one.")
+    if "learning_rate" in given and isinstance(stored.get("optimizer"), dict):
+        raise UsageError("learning_rate cannot change: this run's optimizer object keeps its own.")
     stored = stored | {"trust_model": False, "device": None}
     if "model" not in given:
         stored["model_layer"] = None  # the stored model is already cut
