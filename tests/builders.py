@@ -16,6 +16,7 @@ CONTINUOUS = BoundedTensorSpec([3], tf.float32, [0, -5, -1], [1, 20, 1])
 PINNED = {
     "hidden": (7, 5),
     "layer_norm": True,
+    "activation": "relu",
     "normalize_observations": False,
     "reward_scale": 1.0,
     "gamma": 0.9,

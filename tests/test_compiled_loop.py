@@ -3,8 +3,11 @@
 import math
 import re
 
+import gymnasium
+import numpy as np
 import pytest
 import tensorflow as tf
+from trainers import small, weights
 
 import tfvalue
 
@@ -33,3 +36,35 @@ def test_xla_copies_no_replay_table(options):
     sizes = [math.prod(int(size) for size in shape.split(",") if size) for shape in copied]
     assert sizes, "the pattern no longer finds XLA's copies"
     assert max(sizes) < 1_000
+
+
+def test_idle_steps_change_nothing_but_the_time():
+    options = {"train_every": 9, "updates_per_train": 2, "jit_compile": True}
+    with_idle, without = small(**options), small(**options)
+    without._run.loop.cycle.has_idle_steps = False
+    with_idle.train(77).train(123)
+    without.train(200)
+
+    assert with_idle.driver.idle_step.experimental_get_tracing_count() == 1
+    assert without.driver.idle_step.experimental_get_tracing_count() == 0
+    assert int(with_idle.agent.train_step_counter) == 2 * ((200 - 20) // 9)
+    np.testing.assert_equal(weights(with_idle), weights(without))
+
+
+@pytest.mark.parametrize(("side", "trains_in_xla"), [(6, True), (36, False)])
+def test_convolutions_train_outside_xla_loops_and_as_a_plain_graph_would(side, trains_in_xla):
+    def pictures():
+        space = gymnasium.spaces.Box(0, 255, (3, side, side), np.uint8)
+        pattern = np.arange(math.prod(space.shape)).reshape(space.shape)
+        return gymnasium.wrappers.TransformObservation(
+            gymnasium.make("CartPole-v1"), lambda seen: np.uint8(pattern * seen[2] % 256), space
+        )
+
+    options = {"optimizer": "sgd", "epsilon_end": 1.0, "steps": 40}
+    ours, plain = (small(pictures, **options, jit_compile=jit).train() for jit in (None, False))
+
+    assert ours.agent.uses_xla == trains_in_xla
+    assert not ours._run.loop.cycle.is_fused
+    assert int(ours.agent.train_step_counter) == 5
+    for name, expected in weights(plain).items():
+        np.testing.assert_allclose(weights(ours)[name], expected, atol=1e-5, err_msg=name)

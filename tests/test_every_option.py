@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from builders import MID, VECTOR, experience_for, make_agent, make_network, sample, scramble
+from builders import (
+    DISCRETE,
+    MID,
+    VECTOR,
+    experience_for,
+    make_agent,
+    make_network,
+    sample,
+    scramble,
+)
 from keras import Input, Sequential, layers
 from numpy.testing import assert_allclose
 from oracle import Oracle
@@ -46,6 +55,36 @@ def test_torso_width_multiplies_the_filters(side, torso):
         return [weight.shape[-1] for weight in network.trainable_weights if weight.ndim == 4]
 
     assert filters(3) == [3 * count for count in filters(1)] != []
+
+
+@pytest.mark.parametrize(
+    ("activation", "expected"), [("relu", [0, 2]), ("silu", [-0.2689, 1.7616])]
+)
+def test_the_activation_follows_each_dense_layer(activation, expected):
+    network = make_network(hidden=(2, 5), layer_norm=False, activation=activation)
+    network.torso.dense[0].linear.bias.assign([-1.0, 2.0])
+    assert_allclose(network.features(tf.zeros([1, 4]))[0], expected, atol=1e-4)
+
+
+def test_fourier_features_are_the_inputs_and_near_sines_of_the_asked_frequency():
+    network = make_network(hidden=(900, 5), fourier_scale=3.0)
+    layer, observations = network.torso.dense[0], sample(VECTOR, 300)
+    angles = observations.numpy() @ layer.kernel.numpy()
+    features = network.features(observations).numpy()
+
+    assert angles.std() == pytest.approx(3.0, rel=0.1)
+    assert_allclose(features[:, :4], observations)
+    assert_allclose(features[:, 4:], np.sin(angles + layer.bias.numpy()), atol=0.06)
+
+
+def test_defaults_keep_waves_and_silu_for_inputs_of_known_size():
+    def chosen(**options):
+        made = tfvalue.create_network("dqn", VECTOR, DISCRETE, **options).options
+        return made.fourier_scale, made.activation
+
+    assert chosen() == (1.0, "silu")
+    assert chosen(normalize_observations=False, layer_norm=False) == (None, "relu")
+    assert chosen(normalize_observations=False, fourier_scale=2) == (2, "silu")
 
 
 def test_noisy_scale_sets_the_first_noise():

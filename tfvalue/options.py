@@ -84,6 +84,10 @@ class NetworkOptions:
         (128, 128), "Dense widths; the last belongs to the head.", low=1, high=16_384
     )
     layer_norm: bool = option(True, "Layer normalisation in the dense layers.")
+    activation: str = option("relu", "Follows each dense layer.", choices=("relu", "silu"))
+    fourier_scale: float | None = option(
+        None, "The torso's first dense layer makes waves of this frequency instead.", above=0
+    )
     normalize_observations: bool = option(True, "Standardise inputs by running statistics.")
     batch_norm: bool = option(False, "Batch normalisation on the input.")
     torso: str = option("nature", "Convolutions for images.", choices=("nature", "impala"))

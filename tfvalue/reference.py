@@ -28,7 +28,8 @@ def options_reference() -> str:
     layers = {
         "Defaults by kind of observation": recipes.OBSERVATIONS,
         "Defaults for Atari": recipes.ATARI,
-        "Defaults by kind of action": {"continuous": recipes.CONTINUOUS},
+        "Defaults for discrete actions with no recurrent core": recipes.DISCRETE,
+        "Defaults for continuous actions": {"any": recipes.CONTINUOUS},
         "Defaults for IQN, by kind of observation": recipes.IQN,
         "Defaults for dueling, by kind of observation": recipes.DUELING,
         "Defaults for recurrent agents, by kind of observation": recipes.RECURRENT,

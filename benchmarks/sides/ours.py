@@ -22,6 +22,8 @@ def build(workload: Workload, threads: int) -> Side:
         epsilon_end=workload.epsilon,
         loss="huber",
         layer_norm=False,
+        activation="relu",
+        fourier_scale=None,
         normalize_observations=False,
         dueling=False,
         noisy=False,

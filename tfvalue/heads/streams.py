@@ -44,12 +44,13 @@ class Linear(keras.layers.Layer):
 
 
 class Hidden(keras.layers.Layer):
-    """Linear, then layer normalisation if asked for, then ReLU."""
+    """Linear, then layer normalisation if asked for, then the activation."""
 
-    def __init__(self, units: int, layer_norm: bool, noise_scale: float = 0, **kwargs: Any) -> None:
+    def __init__(self, units: int, options: Options, noise_scale: float = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.linear = Linear(units, noise_scale)
-        self.norm = keras.layers.LayerNormalization(epsilon=1e-5) if layer_norm else None
+        self.norm = keras.layers.LayerNormalization(epsilon=1e-5) if options.layer_norm else None
+        self.activation = options.activation
 
     def build(self, input_shape: tuple) -> None:
         self.linear.build(input_shape)
@@ -58,7 +59,9 @@ class Hidden(keras.layers.Layer):
 
     def call(self, inputs: tf.Tensor, draws: Draws | None = None) -> tf.Tensor:
         outputs = self.linear(inputs, draws=draws)
-        return tf.nn.relu(outputs if self.norm is None else self.norm(outputs))
+        outputs = outputs if self.norm is None else self.norm(outputs)
+        # tf.nn.silu has a custom gradient, which a SavedModel cannot keep without a warning.
+        return tf.nn.relu(outputs) if self.activation == "relu" else outputs * tf.sigmoid(outputs)
 
 
 class Stream(keras.layers.Layer):
@@ -76,7 +79,7 @@ class Stream(keras.layers.Layer):
         self.own = own
         noise = options.noisy_scale if options.noisy else 0
         sizes = [] if own is not None else [rows * columns] + [columns] * options.dueling
-        self.hidden = [Hidden(options.hidden[-1], options.layer_norm, noise) for _ in sizes]
+        self.hidden = [Hidden(options.hidden[-1], options, noise) for _ in sizes]
         self.outputs = [Linear(size, noise, gain=0.1) for size in sizes]
 
     def build(self, input_shape: tuple) -> None:

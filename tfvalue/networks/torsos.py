@@ -12,6 +12,7 @@ from tfvalue.compiling import island
 from tfvalue.errors import UsageError
 from tfvalue.heads.streams import Hidden
 from tfvalue.networks.convolutions import convolutions
+from tfvalue.networks.fourier import FourierFeatures
 from tfvalue.networks.scaling import Standardize
 from tfvalue.options import Options
 
@@ -102,7 +103,12 @@ class Torso(keras.layers.Layer):
         if options.head == "iqn" and is_raw:
             # IQN multiplies features by tau's embedding, so a raw input of zero would erase tau.
             widths = widths or options.hidden
-        self.dense = [Hidden(width, options.layer_norm) for width in widths]
+        self.dense = [
+            FourierFeatures(width, options.fourier_scale)
+            if options.fourier_scale and index == 0
+            else Hidden(width, options)
+            for index, width in enumerate(widths)
+        ]
         self.built = True
 
     def features(self, observation: Any, training: bool = False) -> tf.Tensor:

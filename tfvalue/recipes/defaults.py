@@ -12,7 +12,7 @@ _ATARI: Settings = {
     "epsilon_end": 0.01,
 }
 OBSERVATIONS: dict[str, Settings] = {
-    "vector": {"gamma": 0.995, "n_step": 10},
+    "vector": {},
     "categorical": {"n_step": 1, "epsilon_end": 0.1, "batch_size": 128, "train_every": 2},
     "board": {"hidden": (128,), "train_every": 4, "n_step": 3, "steps": 200_000},
     "ram": _ATARI
@@ -41,10 +41,19 @@ ATARI: dict[str, Settings] = {
     "ram": {"reward_clip": 1.0, "reward_scale": 1.0},
     "pixels": {"reward_clip": 1.0, "reward_scale": 1.0, "frame_stack": 4},
 }
+# For feed-forward agents. NAF gained nothing from these.
+DISCRETE: dict[str, Settings] = {
+    "vector": {
+        "activation": "silu",
+        "fourier_scale": 1.0,
+        "n_step": 4,
+        "target_update_rate": 0.04,
+        "epsilon_end": 0.06,
+    }
+}
 CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",
-    "gamma": 0.99,
     "n_step": 3,
     "batch_size": 128,
     "log_every": 500,
@@ -60,11 +69,8 @@ IQN: dict[str, Settings] = {
     "ram": {"hidden": (256, 128), "num_action_taus": 8},
     "pixels": {"num_action_taus": 8},
 }
-# Long returns help a single stream to tell actions apart. Dueling does that itself.
-DUELING: dict[str, Settings] = {"vector": {"n_step": 5, "hidden": (128, 64)}}
+DUELING: dict[str, Settings] = {"vector": {"hidden": (128, 64)}}  # two streams for the cost of one
 _SMALL_CORE: Settings = {
-    "gamma": 0.99,
-    "n_step": 5,
     "hidden": (64, 64),
     "batch_size": 16,
     "train_every": 2,

@@ -14,6 +14,7 @@ from tfvalue.recipes.defaults import (
     ATARI,
     CONTINUOUS,
     DEFAULT_SWITCHES,
+    DISCRETE,
     DUELING,
     IQN,
     OBSERVATIONS,
@@ -73,6 +74,8 @@ def resolve(
         defaults |= ATARI[task.observations]
     if task.continuous:
         defaults |= CONTINUOUS
+    elif not chosen.get("recurrent"):
+        defaults |= DISCRETE.get(task.observations, {})
     if chosen.get("head") == "iqn":
         defaults |= IQN[task.observations]
     if chosen.get("dueling"):
@@ -106,6 +109,10 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
     if options.model is not None:
         # A model that was trained elsewhere expects the inputs that it saw there.
         implied["normalize_observations"] = False
+    if options.model is not None or not options.normalize_observations:
+        implied["fourier_scale"] = None  # a frequency means nothing in unknown units
+    if not options.layer_norm:
+        implied["activation"] = "relu"  # SiLU is nearly linear on small inputs
     implied = {name: value for name, value in implied.items() if name not in chosen}
 
     if options.model is not None and options.model_role is None:
