@@ -87,6 +87,12 @@ def test_defaults_keep_waves_and_silu_for_inputs_of_known_size():
     assert chosen(normalize_observations=False, fourier_scale=2) == (2, "silu")
 
 
+@pytest.mark.parametrize(("steps", "decay"), [(4_000, 2_000), (50_000, 12_000), (100_000, None)])
+def test_vector_tasks_explore_for_longer_on_a_short_run(steps, decay):
+    network = tfvalue.create_network("dqn", VECTOR, DISCRETE, steps=steps)
+    assert network.options.epsilon_decay_steps == decay
+
+
 def test_noisy_scale_sets_the_first_noise():
     layer = make_network(noisy=True, noisy_scale=0.2).head.stream.outputs[0]
     assert_allclose(layer.kernel_noise, 0.2 / np.sqrt(5), rtol=1e-6)  # it has five inputs

@@ -46,9 +46,9 @@ DISCRETE: dict[str, Settings] = {
     "vector": {
         "activation": "silu",
         "fourier_scale": 1.0,
-        "n_step": 4,
         "target_update_rate": 0.04,
-        "epsilon_end": 0.06,
+        # A short run that stops exploring sooner can settle on a poor policy.
+        "epsilon_decay_steps": 12_000,
     }
 }
 CONTINUOUS: Settings = {

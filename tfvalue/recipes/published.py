@@ -8,6 +8,7 @@ _PLAIN: Settings = {
     "num_envs": 1,
     "n_step": 1,
     "layer_norm": False,
+    "epsilon_decay_steps": None,
     "normalize_observations": False,
     "reward_scale": 1.0,
     "learning_rate_decay": 1.0,
