@@ -1,16 +1,18 @@
-"""Learning results beyond the score table: preference guidance, memory, and small tabular tasks.
+"""Learning results beyond the score table: every agent, held-out tasks, memory and tabular tasks.
 
 Every figure is the final agent's mean return on fresh episodes. Finished runs are not repeated, so
 give a new --out after changing the library.
 """
 
 import functools
+import importlib
 from typing import Any
 
 import tfvalue
 from benchmarks import harness
 from benchmarks.harness import Result
 from benchmarks.tables import print_table, spread
+from tfvalue.recipes import AGENTS
 
 HIDDEN_VELOCITIES = "CartPole-v1, velocities hidden"
 # name: (environment, agents, steps, seeds, evaluation episodes)
@@ -21,6 +23,10 @@ EXPERIMENTS = {
     "frozenlake": ("FrozenLake-v1", (None,), 50_000, 1, 1_000),
     "blackjack": ("Blackjack-v1", (None,), 50_000, 1, 20_000),
     "taxi": ("Taxi-v4", (None,), 50_000, 1, 500),
+    "agents": ("CartPole-v1", tuple(name for name in AGENTS if name != "naf"), 25_000, 1, 20),
+    # No default was chosen on these. They need the packages minatar and mujoco.
+    "breakout": ("MinAtar/Breakout-v1", (None,), 200_000, 1, 50),
+    "inverted-pendulum": ("InvertedPendulum-v5", (None,), 10_000, 3, 20),
 }
 
 
@@ -33,6 +39,8 @@ def hidden_velocity_cartpole() -> Any:
 
 
 def scores(environment: str, agent: str | None, steps: int, seeds: int, episodes: int) -> Result:
+    if environment.startswith("MinAtar/"):
+        importlib.import_module("minatar.gym").register_envs()
     env = hidden_velocity_cartpole if environment == HIDDEN_VELOCITIES else environment
     trainers = (
         tfvalue.Trainer(env, agent, steps=steps, seed=seed, threads=1, progress=False)

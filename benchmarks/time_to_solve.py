@@ -1,7 +1,8 @@
 """Seconds from starting a process to a solved task, beside RL Zoo's tuned Stable-Baselines3.
 
-Both sides evaluate as often, on as many episodes, and stop at the same mean return. Finished runs
-are kept under --out and not repeated. Run it on a quiet machine.
+Both sides evaluate as often, on as many episodes, and stop at the same mean return. Each has its
+own budget of steps: the Zoo's, and that of our score table. Finished runs are kept under --out and
+not repeated. Run it on a quiet machine.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import tfvalue
 from benchmarks import harness
 from benchmarks.harness import CORES, Result
 from benchmarks.scores import FIRST_EPISODE_SEED
+from benchmarks.scores import TASKS as SCORED
 from benchmarks.tables import print_table, verdict
 
 EPISODES = 10
@@ -48,6 +50,9 @@ def run_ours(task: Task, seed: int, folder: Path, arguments: argparse.Namespace)
     """Times the whole command, so its closing checkpoint, score and export count against us."""
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run starts again, to be timed whole
     command = ["train", task.environment, f"--seed={seed}", f"--out={folder}"]
+    command += [
+        f"--steps={each.steps}" for each in SCORED.values() if each.environment == task.environment
+    ]
     for setting in (
         f"target_score={task.threshold}",
         f"eval_every={task.eval_every}",

@@ -1,6 +1,7 @@
 """What keeps the compiled loop fast, checked without a clock."""
 
 import math
+import os
 import re
 
 import gymnasium
@@ -10,7 +11,9 @@ import tensorflow as tf
 from trainers import small, weights
 
 import tfvalue
+from tfvalue import compiling
 
+FLAGS = "XLA_FLAGS"
 CAPACITY = 160_000
 SMALL = {"hidden": (8, 8), "batch_size": 4, "replay_capacity": CAPACITY, "progress": False}
 
@@ -68,3 +71,16 @@ def test_convolutions_train_outside_xla_loops_and_as_a_plain_graph_would(side, t
     assert int(ours.agent.train_step_counter) == 5
     for name, expected in weights(plain).items():
         np.testing.assert_allclose(weights(ours)[name], expected, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("own", [None, "--xla_cpu_prefer_vector_width=128"])
+def test_xla_is_started_with_our_flags_and_the_environment_is_left_as_it_was(own, monkeypatch):
+    seen = []
+    monkeypatch.setattr(compiling, "compiled", lambda _: lambda _: seen.append(os.environ[FLAGS]))
+    monkeypatch.delenv(FLAGS, raising=False)
+    if own:
+        monkeypatch.setenv(FLAGS, own)
+    compiling.start_xla.__wrapped__()
+
+    assert seen == [f"{compiling.XLA_FLAGS} {own or ''}"]
+    assert os.environ.get(FLAGS) == own

@@ -6,15 +6,14 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
 from tfvalue import quiet
 
 HOST = "/device:CPU:0"
-# Waking a thread takes longer than a small update does. XLA would wake one for any ten operations
-# that can run at once, and for every read of the replay, which it prices by the table's size.
+# Waking a thread takes longer than a small update does. XLA would wake one whenever nine
+# operations can run at once, and for every read of the replay, which it prices by its whole size.
 XLA_FLAGS = (
     "--xla_cpu_enable_concurrency_optimized_scheduler=false "
     "--xla_disable_hlo_passes=cpu-parallel-task-assigner "
@@ -36,9 +35,16 @@ def start_xla() -> None:
 
     This starts TensorFlow's runtime, after which its thread counts are fixed.
     """
-    flags = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"  # the user's come last, and win
-    with mock.patch.dict(os.environ, XLA_FLAGS=flags), quiet.muted_stderr():
-        compiled(tf.negative)(tf.constant(0.0))
+    own = os.environ.get("XLA_FLAGS", "")
+    # The user's flags come last, and win. A file's name can take nothing beside it.
+    os.environ["XLA_FLAGS"] = own if os.path.isfile(own) else f"{XLA_FLAGS} {own}"
+    try:
+        with quiet.muted_stderr():
+            compiled(tf.negative)(tf.constant(0.0))
+    finally:  # or JAX and child processes would get them too
+        os.environ["XLA_FLAGS"] = own
+        if not own:
+            del os.environ["XLA_FLAGS"]
 
 
 @contextlib.contextmanager
