@@ -37,7 +37,7 @@ def start_xla() -> None:
     """
     own = os.environ.get("XLA_FLAGS", "")
     # The user's flags come last, and win. A file's name can take nothing beside it.
-    os.environ["XLA_FLAGS"] = own if os.path.isfile(own) else f"{XLA_FLAGS} {own}"
+    os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {own}" if own.strip()[:2] in ("", "--") else own
     try:
         with quiet.muted_stderr():
             compiled(tf.negative)(tf.constant(0.0))

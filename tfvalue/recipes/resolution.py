@@ -115,6 +115,8 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         implied["normalize_observations"] = False
     if options.model is not None or not options.normalize_observations:
         implied["fourier_scale"] = None  # a frequency means nothing in unknown units
+    if options.head_model is not None:
+        implied["fourier_scale"] = None  # it may expect features of a width in `hidden`
     if not options.layer_norm:
         implied["activation"] = "relu"  # SiLU is nearly linear on small inputs
     implied = {name: value for name, value in implied.items() if name not in chosen}
