@@ -190,7 +190,7 @@ def test_a_full_disk_loses_nothing(run, tmp_path):
     trainer = tfvalue.load(run, steps=1_300, eval_every=0, learning_rate=0.005).train(50)
     saved = (run / "checkpoint.npz").read_bytes()
     events = next(run.glob("tensorboard/*")).stat().st_size
-    for size, name in [(events + 20, "tfevents"), (len(saved) - 1_000, "checkpoint.npz")]:
+    for size, name in [(events + 20, "tfevents"), (len(saved) * 3 // 4, "checkpoint.npz")]:
         with room_for(size), pytest.raises(RunError, match=f"Cannot write .*{name}.*intact"):
             trainer.train()
         assert (run / "checkpoint.npz").read_bytes() == saved

@@ -96,7 +96,8 @@ def starting_steps(outcome):
 def assert_same_result(result, expected):
     assert not result.failures
     (one,), (other,) = result.outcomes, expected.outcomes
-    assert (one.score, one.std, one.step) == (other.score, other.std, 600)
+    assert (one.score, one.std, one.step) == (other.score, other.std, other.step)
+    assert one.step in (600, 601)  # two environments step together
     logs = [RunFolder(outcome.folder).log() for outcome in (one, other)]
     assert np.isfinite(logs[0]["loss"][-1])
     for column in ("step", "return", "loss", "q"):
