@@ -38,7 +38,8 @@ def dict_observations() -> Any:
 
 def boards() -> Any:
     edges = np.linspace(-1, 1, 100).reshape(10, 10, 1)
-    space = spaces.Box(0, 1, (10, 10, 4), np.bool_)
+    flag: Any = np.bool_  # which Box takes, though its annotation does not say so
+    space = spaces.Box(0, 1, (10, 10, 4), flag)
     return wrappers.TransformObservation(cartpole(), lambda seen: seen > edges, space)
 
 
