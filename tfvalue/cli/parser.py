@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import tfvalue
 from tfvalue.export import FORMATS
-from tfvalue.recipes import AGENTS, RECIPES
+from tfvalue.recipes import AGENTS, RECIPE_NAMES
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,7 +35,7 @@ def make_parser() -> Parser:
     train.add_argument("--out", metavar="DIR", help="a new folder (default: under runs/)")
     train.add_argument("--model", metavar="FILE", help="your own .keras or .h5 model")
     _add_trust(train)
-    train.add_argument("--recipe", metavar="NAME", help=", ".join(["paper", *RECIPES]))
+    train.add_argument("--recipe", metavar="NAME", help=", ".join(RECIPE_NAMES))
     train.add_argument("--config", metavar="FILE.toml", help="options; the command line wins")
     train.add_argument("--transitions", metavar="FILE.npz", help="logged steps to start from")
     _add_set(train)

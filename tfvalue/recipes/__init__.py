@@ -11,7 +11,7 @@ from tfvalue.recipes.defaults import (
     RECURRENT,
 )
 from tfvalue.recipes.named import AGENTS
-from tfvalue.recipes.published import PAPERS, RECIPES
+from tfvalue.recipes.published import PAPERS, RECIPE_NAMES, RECIPES
 from tfvalue.recipes.resolution import Task, check_agent, check_recipe, resolve
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "OBSERVATIONS",
     "PAPERS",
     "RECIPES",
+    "RECIPE_NAMES",
     "RECURRENT",
     "Task",
     "check_agent",

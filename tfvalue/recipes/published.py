@@ -133,3 +133,4 @@ RECIPES: dict[str, tuple[str, Settings]] = {  # name: (its agent, its settings)
         },
     ),
 }
+RECIPE_NAMES = ("paper", *RECIPES)

@@ -21,7 +21,7 @@ from tfvalue.recipes.defaults import (
     RECURRENT,
 )
 from tfvalue.recipes.named import AGENTS, Settings
-from tfvalue.recipes.published import PAPERS, RECIPES
+from tfvalue.recipes.published import PAPERS, RECIPE_NAMES, RECIPES
 from tfvalue.values import check_options
 
 DEFAULT_REPLAY_BYTES = 2_500_000_000
@@ -48,9 +48,8 @@ def check_agent(name: str) -> str:
 
 
 def check_recipe(name: str) -> str:
-    names = ["paper", *RECIPES]
-    if name not in names:
-        raise UsageError(f"Unknown recipe {name!r}. Choose from {', '.join(names)}.")
+    if name not in RECIPE_NAMES:
+        raise UsageError(f"Unknown recipe {name!r}. Choose from {', '.join(RECIPE_NAMES)}.")
     return name
 
 

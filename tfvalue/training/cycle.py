@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +18,14 @@ from tfvalue.training.episodes import RecentEpisodes
 
 VALUE_METRICS = ("loss", "q")
 PREFERENCE_METRICS = ("preference_loss", "entropy", "temperature")
+
+
+class Training(NamedTuple):
+    """A round of `updates` calls of `train` falls due every `period` steps."""
+
+    train: Callable[[], None]
+    period: int
+    updates: int
 
 
 class Cycle:
@@ -39,12 +47,12 @@ class Cycle:
         self.is_fused = self.is_all_xla and not placement.has_convolutions(agent.network)
 
         self.store = self.fuse(self._store)
-        self._trainings = [self._recorded(self._train_values)]
-        self._periods = [self.options.train_every]
+        options, values = self.options, self._recorded(self._train_values)
+        self._trainings = [Training(values, options.train_every, options.updates_per_train)]
         if agent.learner.preference_descent is not None:
-            self._trainings.append(self._recorded(self._train_preference))
-            self._periods.append(self.options.preference_every)
-        self.has_idle_steps = min(self._periods) > num_envs
+            preference = self._recorded(self._train_preference)
+            self._trainings.append(Training(preference, options.preference_every, 1))
+        self.has_idle_steps = all(training.period > num_envs for training in self._trainings)
 
     def state(self) -> dict[str, tf.Variable]:
         episodes = self.episodes
@@ -67,8 +75,8 @@ class Cycle:
         return tf.reduce_all(self._rounds(steps + self._num_envs) == self._rounds(steps))
 
     def update(self, due: tf.Tensor) -> None:
-        for index, train in enumerate(self._trainings):
-            _repeat(train, due[index] * (1 if index else self.options.updates_per_train))
+        for index, training in enumerate(self._trainings):
+            _repeat(training.train, due[index] * training.updates)
 
     def is_finite(self) -> tf.Tensor:
         return tf.reduce_all(tf.math.is_finite(self.totals))
@@ -98,7 +106,8 @@ class Cycle:
         return taken, tf.where(ready, self._rounds(steps) - self._rounds(steps - taken), 0)
 
     def _rounds(self, steps: tf.Tensor) -> tf.Tensor:
-        return tf.maximum(steps - self.options.warmup_steps, 0) // self._periods
+        periods = [training.period for training in self._trainings]
+        return tf.maximum(steps - self.options.warmup_steps, 0) // periods
 
     def _recorded(self, train: Callable[[], dict[str, tf.Tensor]]) -> Callable[[], None]:
         def train_and_record() -> None:
