@@ -26,7 +26,9 @@ class TargetWeights:
 
     def in_use(self) -> keras.StatelessScope:
         """Within this context the network computes with the target's weights."""
-        return keras.StatelessScope(list(zip(self.followed, self.variables, strict=True)))
+        # Read once: a plain graph merges repeated passes only if they take the same tensors.
+        values = [variable.read_value() for variable in self.variables]
+        return keras.StatelessScope(list(zip(self.followed, values, strict=True)))
 
     def copy_of(self, weight: keras.Variable) -> tf.Variable:
         return next(
