@@ -27,6 +27,7 @@ PINNED = {
     "num_cosines": 8,
     "num_quantiles": 4,
     "num_atoms": 9,
+    "peak_reach": 2.0,
     "recurrent_size": 6,
     "burn_in": 1,
     "sequence_length": 3,

@@ -77,14 +77,19 @@ class Outputs:
         pairs = zip(values, weights.cumsum(axis=1), strict=True)
         return np.array([row[np.searchsorted(below, taus)].mean() for row, below in pairs])
 
+    def peak(self, at):
+        return self.options.peak_reach * np.tanh(self.raw(at)[0, 1:4] / self.options.peak_reach)
+
     def best_action(self, at):
-        return np.tanh(self.raw(at)[0, 1:4])
+        return self.peak(at).clip(-1, 1)
 
     def quadratic(self, at, action):
         raw = self.raw(at)[0]
         lower = np.diag(np.exp(5 * np.tanh(raw[4:7] / 5)))
         lower[np.tril_indices(3, -1)] = raw[7:]
-        return raw[0] - np.sum((lower.T @ (action - self.best_action(at))) ** 2) / 2
+        best = self.best_action(at)
+        short_of_bound = np.diag(lower) ** 2 * abs(self.peak(at) - best) @ abs(action - best)
+        return raw[0] - np.sum((lower.T @ (action - best)) ** 2) / 2 - short_of_bound
 
 
 class Oracle:

@@ -129,7 +129,7 @@ def test_open_ends_of_the_c51_support_move_by_what_they_would_clip(ends, expecte
 
 
 def test_naf_is_a_quadratic_with_a_lower_triangular_factor():
-    head = make_head("naf")
+    head = make_head("naf", peak_reach=1)
     fix_outputs(head, [2, 0.1, -0.4, 3, 0.2, -0.3, 1, 0.5, -2, 1.5])
     best, diagonal = np.tanh([0.1, -0.4, 3]), np.exp(5 * np.tanh(np.array([0.2, -0.3, 1]) / 5))
     lower = np.diag(diagonal) + np.array([[0, 0, 0], [0.5, 0, 0], [-2, 1.5, 0]])
@@ -137,6 +137,24 @@ def test_naf_is_a_quadratic_with_a_lower_triangular_factor():
     expected = [2 - offset @ lower @ lower.T @ offset / 2 for offset in actions.numpy() - best]
     assert_allclose(head.output(FEATURES, actions, None), expected, rtol=1e-5)
     assert_allclose(head.greedy(FEATURES, None, None)[0], best, rtol=1e-6)
+
+
+def test_naf_with_its_peak_past_a_bound_is_that_parabola_lifted_to_meet_v_at_the_bound():
+    head, peak = make_head("naf", peak_reach=4), np.array([3, 0.5, -2])
+    fix_outputs(head, [7, *4 * np.arctanh(peak / 4), 0, 0, 0, 0, 0, 0])
+    actions = np.random.default_rng(0).uniform(-1, 1, (10, 3)).astype(np.float32)
+    expected = 7 - ((actions - peak) ** 2).sum(axis=1) / 2 + (2**2 + 1**2) / 2
+    assert_allclose(head.output(FEATURES, actions, None), expected, atol=1e-5)
+    assert_allclose(head.greedy(FEATURES, None, None)[0], [1, 0.5, -1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("reach", [1, 4])
+def test_no_action_within_the_bounds_beats_nafs_greedy_one(reach):
+    head, features = make_head("naf", peak_reach=reach), sample(tf.TensorSpec([7]), 2_000)
+    actions = np.random.default_rng(0).uniform(-1.5, 1.5, (2_000, 3)).astype(np.float32).clip(-1, 1)
+    value = head.output(features, head.greedy(features, None, None), None)
+    assert_allclose(value, head.parts(features, None)[0])
+    assert (head.output(features, actions, None) <= value).numpy().all()
 
 
 def test_naf_cannot_overflow_its_exponent():

@@ -98,6 +98,9 @@ class NetworkOptions:
     dueling: bool = option(False, "Separate value and advantage streams.")
     noisy: bool = option(False, "Noisy layers in the head.")
     noisy_scale: float = option(0.5, "Initial size of that noise.", above=0)
+    peak_reach: float = option(
+        1.0, "NAF: how far out Q may peak, where the action's bounds are at 1.", low=1
+    )
     recurrent: bool | str = option(
         False, "A recurrent core; true is lstm.", choices=("lstm", "gru")
     )

@@ -15,7 +15,11 @@ MAX_EXPONENT = 5.0
 
 
 class NormalizedAdvantageHead(Head):
-    """Q = V - |L^T (a - mu)|^2 / 2, for actions in [-1, 1]."""
+    """Q = V - |L^T (a - mu)|^2 / 2, for actions in [-1, 1].
+
+    With `peak_reach` above 1, the quadratic may peak past a bound. Then mu is that bound, and Q
+    still climbs where it meets it, as it does wherever more force would be better.
+    """
 
     continuous = True
     refused: ClassVar[dict[str, str]] = {
@@ -31,25 +35,28 @@ class NormalizedAdvantageHead(Head):
     def parts(
         self, features: tf.Tensor, draws: Draws | None, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """V [B], mu [B, D] and the entries of L: its diagonal, then those below it row by row."""
+        """V [B], the peak [B, D] and the entries of L: its diagonal, then the rest row by row."""
         outputs = self.stream(features, draws=draws, training=training)[:, 0]
         size = self.num_actions
-        return outputs[:, 0], tf.tanh(outputs[:, 1 : 1 + size]), outputs[:, 1 + size :]
+        peak = _softly_within(self.options.peak_reach, outputs[:, 1 : 1 + size])
+        return outputs[:, 0], peak, outputs[:, 1 + size :]
 
     def output(
         self, features: tf.Tensor, action: tf.Tensor, draws: Draws | None, training: bool = False
     ) -> tf.Tensor:
-        value, best, entries = self.parts(features, draws, training)
+        value, peak, entries = self.parts(features, draws, training)
+        best = tf.clip_by_value(peak, -1.0, 1.0)
         size, offset = self.num_actions, action - best
-        exponent = MAX_EXPONENT * tf.tanh(entries[:, :size] / MAX_EXPONENT)
-        projected = tf.exp(exponent) * offset
+        diagonal = tf.exp(_softly_within(MAX_EXPONENT, entries[:, :size]))
+        slope = tf.square(diagonal) * (peak - best)
+        projected = diagonal * offset
         if size > 1:
             rows, columns = (np.eye(size, dtype=np.float32)[at] for at in np.tril_indices(size, -1))
             projected += tf.matmul(entries[:, size:] * tf.matmul(offset, rows.T), columns)
-        return value - 0.5 * tf.reduce_sum(tf.square(projected), axis=1)
+        return value + tf.reduce_sum(slope * offset - 0.5 * tf.square(projected), axis=1)
 
     def greedy(self, features: tf.Tensor, mask: tf.Tensor | None, draws: Draws | None) -> tf.Tensor:
-        return self.parts(features, draws)[1]
+        return tf.clip_by_value(self.parts(features, draws)[1], -1.0, 1.0)
 
     def bootstrap(self, features: tf.Tensor, policy: tf.Tensor, draws: Draws | None) -> Atoms:
         # Without double Q the action is this network's own mu, where Q is V.
@@ -65,3 +72,7 @@ class NormalizedAdvantageHead(Head):
         self, features: tf.Tensor, action: tf.Tensor, target: Atoms, draws: Draws, training: bool
     ) -> Fit:
         return self.regress(self.output(features, action, draws, training), target)
+
+
+def _softly_within(limit: float, outputs: tf.Tensor) -> tf.Tensor:
+    return limit * tf.tanh(outputs / limit)

@@ -23,6 +23,7 @@ OBSERVATIONS: dict[str, Settings] = {
         "batch_size": 128,
         "train_every": 8,
         "learning_rate": 5e-4,
+        "target_update_rate": 0.04,
     },
     "pixels": _ATARI
     | {
@@ -54,6 +55,8 @@ DISCRETE: dict[str, Settings] = {
 CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",
+    "peak_reach": 4.0,
+    "target_update_rate": 0.04,
     "n_step": 3,
     "batch_size": 128,
     "log_every": 500,

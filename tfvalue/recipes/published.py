@@ -15,6 +15,7 @@ _PLAIN: Settings = {
     "clip_global_norm": None,
     "target_update_rate": 1.0,
     "shared_taus": False,
+    "peak_reach": 1.0,
 }
 _NATURE: Settings = _PLAIN | {
     "hidden": (512,),

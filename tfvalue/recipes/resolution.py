@@ -116,6 +116,7 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         implied["fourier_scale"] = None  # a frequency means nothing in unknown units
     if options.head_model is not None:
         implied["fourier_scale"] = None  # it may expect features of a width in `hidden`
+        implied["peak_reach"] = 1.0  # and it may have been trained for a plain tanh
     if not options.layer_norm:
         implied["activation"] = "relu"  # SiLU is nearly linear on small inputs
     implied = {name: value for name, value in implied.items() if name not in chosen}
