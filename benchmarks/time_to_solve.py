@@ -1,8 +1,8 @@
 """Seconds from starting a process to a solved task, beside RL Zoo's tuned Stable-Baselines3.
 
-Both sides evaluate as often, on as many episodes, and stop at the same mean return. Each has its
-own budget of steps: the Zoo's, and that of our score table. Finished runs are kept under --out and
-not repeated. Run it on a quiet machine.
+Both sides evaluate as often, on as many episodes, and the clock stops when an evaluation reaches
+the same mean return. Each has its own budget of steps: the Zoo's, and that of our score table.
+Finished runs are kept under --out and not repeated. Run it on a quiet machine.
 """
 
 import argparse
@@ -43,11 +43,12 @@ TASKS = {
 
 def read_run(folder: str) -> Result:
     trainer = tfvalue.load(folder)
-    return {"solved": trainer.step < trainer.options.steps, "steps": trainer.step}
+    # That file is written once each evaluation has ended.
+    solved_at = Path(folder, "evaluations.csv").stat().st_mtime
+    return {"solved_at": solved_at if trainer.reached_target else None, "steps": trainer.step}
 
 
 def run_ours(task: Task, seed: int, folder: Path, arguments: argparse.Namespace) -> Result:
-    """Times the whole command, so its closing checkpoint, score and export count against us."""
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted run starts again, to be timed whole
     command = ["train", task.environment, f"--seed={seed}", f"--out={folder}"]
     command += [
@@ -62,10 +63,11 @@ def run_ours(task: Task, seed: int, folder: Path, arguments: argparse.Namespace)
         command += ["--set", setting]
     start = time.time()
     harness.run(sys.executable, "-m", "tfvalue", *command)
-    seconds = time.time() - start
+    whole = time.time() - start
     run = harness.call("time_to_solve.read_run", folder=str(folder))
     return {
-        "seconds": seconds if run["solved"] else None,
+        "seconds": run["solved_at"] and run["solved_at"] - start,
+        "whole_seconds": whole,
         "steps": run["steps"],
         "command": command,
     }
@@ -85,7 +87,11 @@ def run_zoo(task: Task, seed: int, folder: Path, arguments: argparse.Namespace) 
         episodes=EPISODES,
         first_seed=FIRST_EPISODE_SEED,
     )
-    return {"seconds": run["solved_at"] and run["solved_at"] - start, "steps": run["steps"]}
+    return {
+        "seconds": run["solved_at"] and run["solved_at"] - start,
+        "whole_seconds": run["wall_seconds"],
+        "steps": run["steps"],
+    }
 
 
 SIDES = {"tfvalue": run_ours, "zoo": run_zoo}
@@ -94,6 +100,12 @@ SIDES = {"tfvalue": run_ours, "zoo": run_zoo}
 def median_seconds(runs: list[Result]) -> float:
     """A run that never solves counts as endless."""
     return statistics.median(run["seconds"] or math.inf for run in runs)
+
+
+def least_ratio(zoo: list[Result], ours: list[Result]) -> float:
+    """A Zoo run that never solves counts as solving when it ends, so the true ratio is no less."""
+    theirs = statistics.median(run["seconds"] or run["whole_seconds"] for run in zoo)
+    return theirs / median_seconds(ours)
 
 
 def describe(runs: list[Result]) -> str:
@@ -123,19 +135,22 @@ def main() -> None:
                 runs[side].append(harness.cached(folder.with_suffix(".json"), run))
         row = {"Task": task.environment, "Solved at": f"{task.threshold:g}"}
         row |= {f"{side}, seconds": describe(runs[side]) for side in runs}
+        if "tfvalue" in runs:
+            whole = statistics.median(run["whole_seconds"] for run in runs["tfvalue"])
+            row["tfvalue, with score and export"] = f"{whole:.1f}"
         if not arguments.only:
-            ratios.append(median_seconds(runs["zoo"]) / median_seconds(runs["tfvalue"]))
-            row["Ratio"] = f"{ratios[-1]:.1f}" if 0 < ratios[-1] < math.inf else "none"
+            ratios.append(least_ratio(runs["zoo"], runs["tfvalue"]))
+            row["Ratio"] = f"{ratios[-1]:.1f}"
         rows.append(row)
 
     print_table(rows)
-    print("\nThe median, then each seed.")
-    if ratios and all(0 < ratio < math.inf for ratio in ratios):
+    print("\nThe median, then each seed. In a ratio, the Zoo's `never` counts as its whole run.")
+    if ratios and all(ratios):
         mean = statistics.geometric_mean(ratios)
         target = verdict(f"{TARGET_RATIO}x", mean >= TARGET_RATIO)
         print(f"Geometric mean of the ratios: {mean:.1f} (target {target}).")
     elif ratios:
-        print("There is no geometric mean: on some task, a side's median run never solves.")
+        print("There is no geometric mean: on some task, our median run never solves.")
 
 
 if __name__ == "__main__":

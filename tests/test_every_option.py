@@ -93,6 +93,12 @@ def test_vector_tasks_explore_for_longer_on_a_short_run(steps, decay):
     assert network.options.epsilon_decay_steps == decay
 
 
+def test_epsilon_decay_share_stretches_the_decay_with_the_run():
+    agent = make_agent(steps=20_000, epsilon_decay_share=0.4, epsilon_start=1, epsilon_end=0)
+    epsilon = agent.collect_policy.explorer.epsilon(tf.constant(6_000, tf.int64))
+    assert_allclose(epsilon, 0.25)
+
+
 def test_noisy_scale_sets_the_first_noise():
     layer = make_network(noisy=True, noisy_scale=0.2).head.stream.outputs[0]
     assert_allclose(layer.kernel_noise, 0.2 / np.sqrt(5), rtol=1e-6)  # it has five inputs

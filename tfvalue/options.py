@@ -7,8 +7,6 @@ import dataclasses
 import math
 from typing import Any
 
-EPSILON_DECAY_SHARE = 0.15
-
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:
@@ -230,9 +228,8 @@ class ExplorationOptions:
     epsilon_start: float = option(1.0, "Chance of exploring at first.", low=0, high=1)
     epsilon_end: float = option(0.02, "And after the decay.", low=0, high=1)
     epsilon_hold_steps: int = option(0, "Steps before the decay begins.", low=0)
-    epsilon_decay_steps: int | None = option(
-        None, f"Its length; none is {EPSILON_DECAY_SHARE:.0%} of the run.", low=0
-    )
+    epsilon_decay_steps: int | None = option(None, "Its length; none is a share of the run.", low=0)
+    epsilon_decay_share: float = option(0.15, "That share.", low=0, high=1)
     ucb_gain: float = option(2.0, "Weight of UCB's bonus.", low=0)
     boltzmann_temperature: float = option(0.1, "Softness of Boltzmann exploration.", above=0)
     noise_start: float = option(0.6, "Size of action noise at first; actions span -1 to 1.", low=0)

@@ -47,4 +47,6 @@ def options_reference() -> str:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, float):
+        value = float(f"{value:.6g}")
     return "none" if value is None else value if isinstance(value, str) else json.dumps(value)

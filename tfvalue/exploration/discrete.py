@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfvalue import schedules
 from tfvalue.exploration.base import Choice, Explorer
-from tfvalue.options import EPSILON_DECAY_SHARE, Options
+from tfvalue.options import Options
 
 
 class EpsilonGreedy(Explorer):
@@ -18,7 +18,7 @@ class EpsilonGreedy(Explorer):
         options = self._options
         duration = options.epsilon_decay_steps
         if duration is None:
-            duration = round(EPSILON_DECAY_SHARE * options.steps)
+            duration = round(options.epsilon_decay_share * options.steps)
         return schedules.linear(
             step, options.epsilon_start, options.epsilon_end, duration, options.epsilon_hold_steps
         )

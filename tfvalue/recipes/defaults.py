@@ -50,7 +50,8 @@ DISCRETE: dict[str, Settings] = {
         "target_update_rate": 0.04,
         # A short run that stops exploring sooner can settle on a poor policy.
         "epsilon_decay_steps": 12_000,
-    }
+    },
+    "pixels": {"n_step": 10, "epsilon_decay_share": 1 / 15},
 }
 CONTINUOUS: Settings = {
     "steps": 10_000,

@@ -9,6 +9,7 @@ _PLAIN: Settings = {
     "n_step": 1,
     "layer_norm": False,
     "epsilon_decay_steps": None,
+    "epsilon_decay_share": 0.15,
     "normalize_observations": False,
     "reward_scale": 1.0,
     "learning_rate_decay": 1.0,

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfvalue.errors import UsageError, suggestion
-from tfvalue.options import EPSILON_DECAY_SHARE, Options
+from tfvalue.options import Options
 from tfvalue.recipes.defaults import (
     ATARI,
     CONTINUOUS,
@@ -100,7 +100,8 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         ),
     }
     if options.epsilon_decay_steps is not None:
-        is_short = options.epsilon_decay_steps > EPSILON_DECAY_SHARE * options.steps
+        share = options.epsilon_decay_share * options.steps
+        is_short = options.epsilon_decay_steps > share and "epsilon_decay_share" not in given
         at_most_half = min(options.epsilon_decay_steps, options.steps // 2)
         implied["epsilon_decay_steps"] = at_most_half if is_short else None
     if "target_update_period" in given and options.target_update_period > 1:
