@@ -43,6 +43,10 @@ def test_the_user_outranks_the_recipe_which_outranks_the_defaults():
 def test_options_imply_others_unless_those_are_given():
     assert resolve(target_update_period=50).target_update_rate == 1
     assert resolve(target_update_period=50, target_update_rate=0.5).target_update_rate == 0.5
+    assert resolve(task=Task("pixels", continuous=True)).target_update_rate == 1
+    assert resolve(task=Task("pixels"), target_update_rate=0.1).target_update_period == 1
+    assert resolve(steps=50_000, epsilon_decay_share=0.1).epsilon_decay_steps is None
+    assert resolve("naf", head_model="a.keras").peak_reach == 1
     assert resolve(steps=100).warmup_steps <= 10
     assert resolve(steps=100, warmup_steps=70).warmup_steps == 70
     assert resolve(task=Task(observation_bytes=10**6)).replay_capacity < 10_000
@@ -50,6 +54,11 @@ def test_options_imply_others_unless_those_are_given():
     assert resolve("iqn", "paper", optimizer="sgd").optimizer_kwargs is None
     assert resolve("dqn", model="a.keras").model_role == "q_network"
     assert resolve("iqn", model="a.keras").model_role == "torso"
+
+
+def test_only_the_paper_keeps_nafs_peak_within_the_bounds():
+    continuous = Task(continuous=True)
+    assert resolve("naf", "paper", continuous).peak_reach == 1 < resolve(task=continuous).peak_reach
 
 
 def test_an_environment_object_fixes_the_number_of_copies():

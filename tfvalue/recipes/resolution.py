@@ -104,9 +104,9 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         is_short = options.epsilon_decay_steps > share and "epsilon_decay_share" not in given
         at_most_half = min(options.epsilon_decay_steps, options.steps // 2)
         implied["epsilon_decay_steps"] = at_most_half if is_short else None
-    if "target_update_period" in given and options.target_update_period > 1:
+    if options.target_update_period > 1:
         implied["target_update_rate"] = 1.0
-    elif given.get("target_update_rate", 1) < 1:
+    if given.get("target_update_rate", 1) < 1:
         implied["target_update_period"] = 1
     if options.value_min is not None or options.value_max is not None:
         implied["reward_scale"] = 1.0
