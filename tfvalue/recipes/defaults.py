@@ -57,7 +57,6 @@ CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",
     "peak_reach": 4.0,
-    "target_update_rate": 0.04,
     "n_step": 3,
     "batch_size": 128,
     "log_every": 500,
