@@ -24,7 +24,7 @@ EXPERIMENTS = {
     "blackjack": ("Blackjack-v1", (None,), 50_000, 1, 20_000),
     "taxi": ("Taxi-v4", (None,), 50_000, 1, 500),
     "agents": ("CartPole-v1", tuple(name for name in AGENTS if name != "naf"), 25_000, 1, 20),
-    # No default was chosen on these. They need the packages minatar and mujoco.
+    # Checks on the defaults, which were tuned elsewhere. They need the packages minatar and mujoco.
     "breakout": ("MinAtar/Breakout-v1", (None,), 200_000, 1, 50),
     "inverted-pendulum": ("InvertedPendulum-v5", (None,), 10_000, 3, 20),
 }

@@ -1,7 +1,5 @@
 """The `tfvalue` command."""
 
-import atexit
-import gc
 import sys
 from collections.abc import Sequence
 
@@ -12,7 +10,6 @@ from tfvalue.errors import TfvalueError, UsageError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
-    atexit.register(gc.freeze)  # or Python spends over a second collecting TensorFlow's objects
     try:
         return getattr(commands, arguments.command)(arguments) or 0
     except TfvalueError as error:
