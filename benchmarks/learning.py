@@ -15,6 +15,7 @@ from benchmarks.tables import print_table, spread
 from tfvalue.recipes import AGENTS
 
 HIDDEN_VELOCITIES = "CartPole-v1, velocities hidden"
+DISCRETE = ", three levels of each force"
 # name: (environment, agents, steps, seeds, evaluation episodes)
 EXPERIMENTS = {
     "preference-acrobot": ("Acrobot-v1", ("double-dqn", "pg-dqn"), 15_000, 5, 20),
@@ -27,6 +28,8 @@ EXPERIMENTS = {
     # Checks on the defaults, which were tuned elsewhere. They need the packages minatar and mujoco.
     "breakout": ("MinAtar/Breakout-v1", (None,), 200_000, 1, 50),
     "inverted-pendulum": ("InvertedPendulum-v5", (None,), 10_000, 3, 20),
+    "double-pendulum": (f"InvertedDoublePendulum-v5{DISCRETE}", (None,), 40_000, 3, 20),
+    "hopper": (f"Hopper-v5{DISCRETE}", (None,), 50_000, 3, 20),
 }
 
 
@@ -38,10 +41,18 @@ def hidden_velocity_cartpole() -> Any:
     return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[::2], space)
 
 
+def with_discrete_actions(name: str) -> Any:
+    import gymnasium
+
+    return gymnasium.wrappers.DiscretizeAction(gymnasium.make(name), 3)
+
+
 def scores(environment: str, agent: str | None, steps: int, seeds: int, episodes: int) -> Result:
     if environment.startswith("MinAtar/"):
         importlib.import_module("minatar.gym").register_envs()
-    env = hidden_velocity_cartpole if environment == HIDDEN_VELOCITIES else environment
+    env: Any = hidden_velocity_cartpole if environment == HIDDEN_VELOCITIES else environment
+    if environment.endswith(DISCRETE):
+        env = functools.partial(with_discrete_actions, environment.removesuffix(DISCRETE))
     trainers = (
         tfvalue.Trainer(env, agent, steps=steps, seed=seed, threads=1, progress=False)
         for seed in range(seeds)

@@ -28,6 +28,7 @@ PINNED = {
     "num_quantiles": 4,
     "num_atoms": 9,
     "peak_reach": 2.0,
+    "advantage_learning": 0.0,
     "recurrent_size": 6,
     "burn_in": 1,
     "sequence_length": 3,

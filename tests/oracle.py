@@ -45,6 +45,9 @@ class Outputs:
                 outputs = self.head.stream(self._features)
             else:
                 outputs = self.head.outputs(self._features, tf.constant([key], tf.float32), None)
+            if self.options.advantage_learning:
+                best = np.max(outputs, axis=1, keepdims=True)
+                outputs = best + (1 - self.options.advantage_learning) * (outputs.numpy() - best)
             self._cache[key] = np.float64(outputs).reshape(*self._shape, *outputs.shape[1:])
         return self._cache[key][at[1], at[0]]
 

@@ -82,7 +82,7 @@ def test_defaults_keep_waves_and_silu_for_inputs_of_known_size():
         made = tfvalue.create_network("dqn", VECTOR, DISCRETE, **options).options
         return made.fourier_scale, made.activation
 
-    assert chosen() == (1.0, "silu")
+    assert chosen() == (1.5, "silu")
     assert chosen(normalize_observations=False, layer_norm=False) == (None, "relu")
     assert chosen(normalize_observations=False, fourier_scale=2) == (2, "silu")
 

@@ -114,8 +114,11 @@ def test_every_autoreset_mode_trains_on_the_same_transitions(mode):
     assert agent.env_steps == np.sum(replay.gather_all().step_type != LAST) == 19
 
 
-def test_the_optimal_values_of_a_chain():
-    trainer = trained(tasks.Chain, double=True, prioritized=True)
+@pytest.mark.parametrize(
+    "options", [{"prioritized": True}, {"advantage_learning": 0.7, "recency": 5}], ids=str
+)
+def test_the_optimal_values_of_a_chain(options):
+    trainer = trained(tasks.Chain, double=True, **options)
     values = [trainer.q_values(state) for state in range(4)]
     assert_allclose(values, tasks.Chain().optimal_q(0.9), atol=0.01)
 
@@ -166,6 +169,7 @@ def test_the_learned_temperature_reaches_its_entropy():
 def test_illegal_actions_are_never_taken_or_bootstrapped_from():
     trainer = trained(tasks.Masked, steps=1_500)  # the task raises on an illegal action
     assert_allclose(trainer.q_values(tasks.vector(0)), 0.9, atol=0.02)
+    assert trainer.options.advantage_learning == 0
     assert trainer.evaluate(2).mean == 1
     assert trainer.act(tasks.vector(1), action_mask=[0, 1, 0]) == 1
 

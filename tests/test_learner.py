@@ -35,6 +35,8 @@ RULES = [
     *((head, {"risk": "cvar:0.3", "observations": MASKED}) for head in ("c51", "qr", "iqn")),
     ("q", {"observations": MASKED, "double": True, "dueling": True, "reduction": "sum"}),
     ("q", MUNCHAUSEN | {"double": True, "recurrent": "lstm"}),
+    ("q", {"advantage_learning": 0.8, "observations": MASKED, "double": True, "dueling": True}),
+    ("q", MUNCHAUSEN | {"advantage_learning": 0.6, "value_rescaling": True}),
 ]
 
 
@@ -91,8 +93,9 @@ def test_the_target_ignores_an_illegal_action_worth_more():
     assert_allclose(agent.loss(experience).extra.priority, [0.9])
 
 
-def test_the_gradient_does_not_flow_through_the_target():
-    agent = make_agent(double=True)
+@pytest.mark.parametrize("advantage_learning", [0, 0.9])
+def test_the_gradient_reaches_the_taken_action_and_not_the_target(advantage_learning):
+    agent = make_agent(double=True, advantage_learning=advantage_learning)
     experience = experience_for(agent, 4)
     bias = agent.network.head.stream.outputs[0].bias
     before = bias.numpy().copy()

@@ -63,6 +63,7 @@ def test_the_agent_learns_from_steps_that_it_never_took():
     options |= {"replay_capacity": 500, "batch_size": 32, "learning_rate": 0.02, "num_envs": 1}
     trainer = small(lambda: Counter(1, "terminated"), transitions=log, **options).train()
     assert trainer.q_values([-1]) == pytest.approx([-1, 2], abs=0.3)
+    assert trainer.replay.recency == 1 < small(Counter).replay.recency
 
 
 def test_masks_and_nested_observations_are_found_by_name():

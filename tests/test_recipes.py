@@ -56,6 +56,24 @@ def test_options_imply_others_unless_those_are_given():
     assert resolve("iqn", model="a.keras").model_role == "torso"
 
 
+def test_wide_gaps_and_their_returns_come_together_and_only_for_the_plain_q_head():
+    def chosen(*arguments, **given):
+        options = resolve(*arguments, **given)
+        return options.advantage_learning, options.n_step, options.gamma
+
+    assert chosen() == chosen("dueling-dqn") == (0.9, 2, 0.995)
+    others = [chosen(name) for name in ("iqn", "c51", "r2d2")]
+    others += [chosen(munchausen=True), chosen(model="a.keras"), chosen(advantage_learning=0)]
+    assert {*others, chosen(task=Task(has_mask=True))} == {(0, 5, 0.99)}
+    assert chosen("dqn", "paper") == (0, 1, 0.99)
+
+
+def test_recency_gives_way_to_priorities_logged_steps_and_the_paper():
+    assert resolve().recency == resolve("iqn").recency > 1
+    others = resolve("rainbow"), resolve("dqn", "paper"), resolve(task=Task(has_logged_steps=True))
+    assert {options.recency for options in others} == {1}
+
+
 def test_only_the_paper_keeps_nafs_peak_within_the_bounds():
     continuous = Task(continuous=True)
     assert resolve("naf", "paper", continuous).peak_reach == 1 < resolve(task=continuous).peak_reach

@@ -117,6 +117,21 @@ def test_priorities_set_the_proportions_and_the_weights():
     assert np.isfinite(info.weights).all()
 
 
+def test_recency_makes_each_window_likelier_than_the_one_before():
+    replay = filled(UniformReplay, 11, 5, recency=16)  # windows start at rows 6 to 9
+    _, info = replay.sample(60_000)
+    shares = np.bincount(info.ids, minlength=11) / 60_000
+    assert_allclose(shares[6:10], np.array([1, 2, 4, 8]) / 15, atol=0.006)
+    assert shares[6:10].sum() == pytest.approx(1)
+    assert_allclose(info.probabilities, 2.0 ** (info.ids.numpy() - 6) / 15, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "recency"), [(UniformReplay, 0.5), (PrioritizedReplay, 2)])
+def test_a_recency_that_cannot_apply_is_refused(kind, recency):
+    with pytest.raises(UsageError, match="recency"):
+        filled(kind, 0, 8, recency=recency)
+
+
 def test_a_million_priority_updates_leave_only_written_rows_to_draw():
     replay, random = filled(PrioritizedReplay, 300, 1_000), np.random.default_rng(0)
     for _ in range(100):

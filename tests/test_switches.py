@@ -24,6 +24,7 @@ from tfvalue.values import check_options
 
 # Prioritized replay is a sampler and the weights that every row below is trained with.
 SWITCHES = {
+    "advantage_learning": {"advantage_learning": 0.5},
     "double": {"double": True},
     "dueling": {"dueling": True},
     "noisy": {"noisy": True},
@@ -45,11 +46,11 @@ SWITCHES = {
 }
 REFUSED = {
     "q": {"risk"},
-    "c51": {"huber"},
-    "qr": set(),
-    "iqn": set(),
+    "c51": {"huber", "advantage_learning"},
+    "qr": {"advantage_learning"},
+    "iqn": {"advantage_learning"},
     "naf": {
-        *("dueling", "munchausen", "risk", "mask"),
+        *("dueling", "munchausen", "risk", "mask", "advantage_learning"),
         *("preference", "separate_preference", "ucb", "boltzmann"),
     },
 }

@@ -94,6 +94,12 @@ class NetworkOptions:
     torso_width: int = option(1, "Multiplies the convolutions' filters.", low=1, high=16)
     spectral_norm: bool = option(False, "Spectral normalisation, if the torso is impala.")
     dueling: bool = option(False, "Separate value and advantage streams.")
+    advantage_learning: float = option(
+        0.0,
+        "Q head: learn the gaps between actions 1 / (1 - this) times as wide.",
+        low=0,
+        high=0.99,
+    )
     noisy: bool = option(False, "Noisy layers in the head.")
     noisy_scale: float = option(0.5, "Initial size of that noise.", above=0)
     peak_reach: float = option(
@@ -203,6 +209,11 @@ class ReplayOptions:
     replay_capacity: int = option(200_000, "Steps kept, summed over environments.", low=2)
     replay: str | None = option(
         None, "A function from (data_spec, num_envs) to your own ReplayBuffer.", live=True
+    )
+    recency: float = option(
+        1.0,
+        "Uniform replay: how many times as often the newest step is drawn as the oldest.",
+        low=1,
     )
     prioritized: bool = option(False, "Replay large errors more often.")
     priority_exponent: float = option(0.6, "How strongly; 0 is uniform.", low=0, high=1)

@@ -29,6 +29,7 @@ def options_reference() -> str:
         "Defaults by kind of observation": recipes.OBSERVATIONS,
         "Defaults for Atari": recipes.ATARI,
         "Defaults for discrete actions with no recurrent core": recipes.DISCRETE,
+        "Defaults for the plain Q head": recipes.WIDE_GAPS,
         "Defaults for continuous actions": {"any": recipes.CONTINUOUS},
         "Defaults for IQN, by kind of observation": recipes.IQN,
         "Defaults for dueling, by kind of observation": recipes.DUELING,

@@ -1,6 +1,7 @@
 """What networks need to know of observation and action specs, and those specs as plain data."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -66,16 +67,18 @@ def without_mask(observation: Any, key: str | None) -> Any:
 
 
 def describe_task(
-    observation_spec: Any, action_spec: Any, atari: str | None = None, num_envs: int | None = None
+    observation_spec: Any, action_spec: Any, given: Mapping[str, Any], atari: str | None = None
 ) -> Task:
-    leaves = tf.nest.flatten(without_mask(observation_spec, mask_key(observation_spec, True)))
+    """`given` holds the user's options."""
+    key = mask_key(observation_spec, given.get("action_mask", True))
+    leaves = tf.nest.flatten(without_mask(observation_spec, key))
     kinds = {kind_of(spec) for spec in leaves}
     return Task(
         observations=atari or min(kinds, key=["pixels", "board", "vector", "categorical"].index),
         continuous=Actions(action_spec).continuous,
         observation_bytes=sum(spec.shape.num_elements() * spec.dtype.size for spec in leaves),
         atari=atari is not None,
-        fixed_num_envs=num_envs,
+        has_mask=key is not None,
     )
 
 

@@ -26,6 +26,8 @@ def build(workload: Workload, threads: int) -> Side:
         fourier_scale=None,
         normalize_observations=False,
         dueling=False,
+        advantage_learning=0,
+        recency=1,
         noisy=False,
         munchausen=False,
         reward_scale=1,

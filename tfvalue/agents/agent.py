@@ -14,6 +14,7 @@ from tfvalue.networks import ValueNetwork
 from tfvalue.options import Options
 from tfvalue.randomness import seeded_keras
 from tfvalue.tfagents import LossInfo, TFAgent, TimeStep, Trajectory, tensor_spec
+from tfvalue.values import check_options
 
 
 class ValueAgent(TFAgent):
@@ -123,7 +124,7 @@ def create_agent(
 ) -> ValueAgent:
     """An agent for your own TF-Agents loop. Its schedules run over the option `steps`."""
     time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-    task = spaces.describe_task(time_step_spec.observation, action_spec)
+    task = spaces.describe_task(time_step_spec.observation, action_spec, check_options(options))
     _, resolved = recipes.resolve(agent, recipe, task, options)
     return ValueAgent(time_step_spec, action_spec, resolved, train_step_counter)
 
@@ -133,7 +134,7 @@ def create_network(
 ) -> ValueNetwork:
     """The named agent's Keras model alone."""
     observation_spec, action_spec = tensor_spec.from_spec((observation_spec, action_spec))
-    task = spaces.describe_task(observation_spec, action_spec)
+    task = spaces.describe_task(observation_spec, action_spec, check_options(options))
     _, resolved = recipes.resolve(agent, None, task, options)
     with seeded_keras(resolved.seed):
         return keras_import.build_network(observation_spec, action_spec, resolved)

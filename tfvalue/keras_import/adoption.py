@@ -22,6 +22,7 @@ SHAPING = (
     *("hidden", "layer_norm", "torso", "torso_width", "spectral_norm", "recurrent_size"),
     *("num_cosines", "num_quantiles", "num_atoms", "value_min", "value_max", "reward_scale"),
     *("model", "model_role", "model_layer", "activation", "fourier_scale", "peak_reach"),
+    "advantage_learning",
 )
 
 

@@ -16,6 +16,8 @@ def check_pairings(options: Options, continuous: bool) -> None:
     for switch, reason in head.refused.items():
         if getattr(options, switch):
             raise UsageError(f"{switch} does not apply to {name}: {reason}. Turn it off.")
+    if options.advantage_learning and name != "q":
+        raise UsageError(f"advantage_learning needs the q head, and this is {name}. Set it to 0.")
     if options.risk != "neutral" and not head.distributional:
         raise UsageError(
             f"risk needs a return distribution, and the {name} head has only its mean. Try iqn."

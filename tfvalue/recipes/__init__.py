@@ -9,6 +9,7 @@ from tfvalue.recipes.defaults import (
     IQN,
     OBSERVATIONS,
     RECURRENT,
+    WIDE_GAPS,
 )
 from tfvalue.recipes.named import AGENTS
 from tfvalue.recipes.published import PAPERS, RECIPE_NAMES, RECIPES
@@ -27,6 +28,7 @@ __all__ = [
     "RECIPES",
     "RECIPE_NAMES",
     "RECURRENT",
+    "WIDE_GAPS",
     "Task",
     "check_agent",
     "check_recipe",

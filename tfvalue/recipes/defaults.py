@@ -48,10 +48,15 @@ DISCRETE: dict[str, Settings] = {
         "activation": "silu",
         "fourier_scale": 1.0,
         "target_update_rate": 0.04,
+        "recency": 30.0,
         # A short run that stops exploring sooner can settle on a poor policy.
         "epsilon_decay_steps": 12_000,
     },
     "pixels": {"n_step": 10, "epsilon_decay_share": 1 / 15},
+}
+# For the plain Q head. Only with wide gaps between actions do such short returns see so far.
+WIDE_GAPS: dict[str, Settings] = {
+    "vector": {"advantage_learning": 0.9, "n_step": 2, "gamma": 0.995, "fourier_scale": 1.5},
 }
 CONTINUOUS: Settings = {
     "steps": 10_000,

@@ -17,6 +17,8 @@ _PLAIN: Settings = {
     "target_update_rate": 1.0,
     "shared_taus": False,
     "peak_reach": 1.0,
+    "advantage_learning": 0.0,
+    "recency": 1.0,
 }
 _NATURE: Settings = _PLAIN | {
     "hidden": (512,),

@@ -19,6 +19,7 @@ from tfvalue.recipes.defaults import (
     IQN,
     OBSERVATIONS,
     RECURRENT,
+    WIDE_GAPS,
 )
 from tfvalue.recipes.named import AGENTS, Settings
 from tfvalue.recipes.published import PAPERS, RECIPE_NAMES, RECIPES
@@ -38,6 +39,8 @@ class Task:
     observation_bytes: int = 0
     atari: bool = False
     fixed_num_envs: int | None = None
+    has_mask: bool = False
+    has_logged_steps: bool = False
 
 
 def check_agent(name: str) -> str:
@@ -75,6 +78,8 @@ def resolve(
         defaults |= CONTINUOUS
     elif not chosen.get("recurrent"):
         defaults |= DISCRETE.get(task.observations, {})
+        if _suits_wide_gaps(task, chosen):
+            defaults |= WIDE_GAPS.get(task.observations, {})
     if chosen.get("head") == "iqn":
         defaults |= IQN[task.observations]
     if chosen.get("dueling"):
@@ -89,6 +94,16 @@ def _default_switches(task: Task, given: Settings) -> Settings:
     """None that a user's own layers or replay could not take."""
     has_own_parts = any(given.get(name) is not None for name in ("model", "head_model", "replay"))
     return {} if task.continuous or has_own_parts else DEFAULT_SWITCHES.get(task.observations, {})
+
+
+def _suits_wide_gaps(task: Task, chosen: Settings) -> bool:
+    """A user's own layers keep giving plain values, and Munchausen widens the gaps already. With a
+    mask, the gaps could be measured from an illegal action, whose value is never trained.
+    """
+    has_own_layers = any(chosen.get(name) is not None for name in ("model", "head_model"))
+    is_plain = chosen.get("head", "q") == "q" and not chosen.get("munchausen")
+    is_wanted = chosen.get("advantage_learning") != 0
+    return is_plain and is_wanted and not has_own_layers and not task.has_mask
 
 
 def _implied(options: Options, task: Task, chosen: Settings, given: Settings) -> Settings:
@@ -118,6 +133,8 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
     if options.head_model is not None:
         implied["fourier_scale"] = None  # it may expect features of a width in `hidden`
         implied["peak_reach"] = 1.0  # and it may have been trained for a plain tanh
+    if options.prioritized or task.has_logged_steps:  # a log's order says nothing of its worth
+        implied["recency"] = 1.0
     if not options.layer_norm:
         implied["activation"] = "relu"  # SiLU is nearly linear on small inputs
     implied = {name: value for name, value in implied.items() if name not in chosen}

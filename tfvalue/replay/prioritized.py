@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfvalue.compiling import HOST, compiled
+from tfvalue.errors import UsageError
 from tfvalue.randomness import Draws
 from tfvalue.replay.sum_tree import SumTree
 from tfvalue.replay.uniform import SampleInfo, UniformReplay
@@ -31,6 +32,8 @@ class PrioritizedReplay(UniformReplay):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
+        if self.recency != 1:
+            raise UsageError("recency and prioritized both decide what is drawn. Choose one.")
         self._exponent, self._floor, self._importance = exponent, floor, importance
         self._compiled_update = compiled(self._update)
 

@@ -1,5 +1,6 @@
 """A TF-Agents ReplayBuffer that XLA can compile."""
 
+import math
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -27,6 +28,8 @@ class UniformReplay(ReplayBuffer):
         num_steps: The longest window that will be drawn: `agent.train_sequence_length`.
         frame_stack: If above 1, observations are stacks of that many frames, oldest first, that
             repeat an episode's first frame. Each frame is then stored once.
+        recency: How many times as often the newest window is drawn as the oldest. The chance
+            grows exponentially between them.
     """
 
     def __init__(
@@ -37,10 +40,13 @@ class UniformReplay(ReplayBuffer):
         num_steps: int = 2,
         frame_stack: int = 1,
         seed: int = 0,
+        recency: float = 1.0,
     ) -> None:
         super().__init__(data_spec, capacity, stateful_dataset=True)
         self.batch_size, self.num_steps, self.frame_stack = batch_size, num_steps, frame_stack
-        self.length = capacity // batch_size
+        self.length, self.recency = capacity // batch_size, recency
+        if not 1 <= recency < math.inf:
+            raise UsageError(f"recency must be a number from 1 up; got {recency}.")
         # One row more than a window, in case the first is a boundary.
         needed = (num_steps + frame_stack) * batch_size
         if capacity < needed:
@@ -116,9 +122,9 @@ class UniformReplay(ReplayBuffer):
     def _draw(self, count: int, draws: Draws) -> SampleInfo:
         first, end = self._start_range()
         total = tf.cast(end - first, tf.float64)
-        places = first + tf.cast(draws.uniform([count], tf.float64) * total, tf.int64)
-        ids = tf.gather(self.starts, places % (self.starts.shape[0] - 1))
-        return SampleInfo(ids, tf.fill([count], tf.cast(1 / total, tf.float32)), tf.ones([count]))
+        places, chances = _places(draws.uniform([count], tf.float64), total, self.recency)
+        ids = tf.gather(self.starts, (first + places) % (self.starts.shape[0] - 1))
+        return SampleInfo(ids, tf.cast(chances, tf.float32), tf.ones([count]))
 
     def _start_range(self) -> tuple[tf.Tensor, tf.Tensor]:
         end = tf.maximum(self.time - self.num_steps + 1, 0)
@@ -223,6 +229,15 @@ class UniformReplay(ReplayBuffer):
     def _clear(self) -> None:
         for variable in (self.time, *self._index_state().values()):
             variable.assign(tf.zeros_like(variable))
+
+
+def _places(uniform: tf.Tensor, total: tf.Tensor, ratio: float) -> tuple[tf.Tensor, tf.Tensor]:
+    """Places below `total`, and their chances, which grow as ratio ** (place / total)."""
+    if ratio == 1:
+        return tf.cast(uniform * total, tf.int64), tf.ones_like(uniform) / total
+    rate = math.log(ratio) / total
+    places = tf.minimum(tf.floor(tf.math.log1p(uniform * (ratio - 1)) / rate), total - 1)
+    return tf.cast(places, tf.int64), tf.exp(rate * places) * tf.math.expm1(rate) / (ratio - 1)
 
 
 def _pick(nest: Any, index: Any) -> Any:

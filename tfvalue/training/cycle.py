@@ -152,7 +152,8 @@ class Cycle:
                 importance=self.importance,
             )
         length, stack = options.window_length, options.frame_stack
-        return make(spec, num_envs, options.replay_capacity, length, stack, options.seed)
+        capacity = options.replay_capacity
+        return make(spec, num_envs, capacity, length, stack, options.seed, options.recency)
 
 
 def _repeat(function: Callable[[], None], count: tf.Tensor) -> None:

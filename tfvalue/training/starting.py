@@ -1,5 +1,6 @@
 """Starts a run. Its folder is written last, so that a mistake leaves nothing behind."""
 
+import dataclasses
 from typing import Any
 
 from tfvalue import recipes, spaces
@@ -28,8 +29,10 @@ class NewRun(Run):
             folder.check_unused()
         placement.set_threads(given.get("threads") or None)  # before the environment can run TF
         self.source = source = Source(env, given.get("env_kwargs"))
-        task = spaces.describe_task(
-            source.observation_spec, source.action_spec, source.atari, source.fixed_num_envs
+        task = dataclasses.replace(
+            spaces.describe_task(source.observation_spec, source.action_spec, given, source.atari),
+            fixed_num_envs=source.fixed_num_envs,
+            has_logged_steps=transitions is not None,
         )
         self.name, options = recipes.resolve(agent, recipe, task, given)
         options = with_threads_if_possible(options)
@@ -37,7 +40,11 @@ class NewRun(Run):
 
         environment = source.open(options, options.seed)
         try:
-            super().__init__(environment.observation_spec(), source.action_spec, options, folder)
+            observation_spec = environment.observation_spec()
+            if spaces.mask_key(observation_spec, options.action_mask):  # only a reset shows info's
+                masked = dataclasses.replace(task, has_mask=True)
+                options = with_threads_if_possible(recipes.resolve(agent, recipe, masked, given)[1])
+            super().__init__(observation_spec, source.action_spec, options, folder)
             self._loop = Loop(self.agent, environment)
             if transitions is not None:
                 logged.fill(self.loop.replay, self.agent, transitions)
