@@ -195,6 +195,12 @@ def test_the_size_and_number_of_updates_follow_the_options():
     assert int(trainer.agent.learner.preference_descent.optimizer.iterations) == 60 // 15
 
 
+def test_recency_reaches_the_built_in_replay_and_no_other():
+    assert small(recency=4).replay.recency == 4
+    with pytest.raises(tfvalue.errors.UsageError, match="your own replay"):
+        small(recency=4, replay=lambda *given: tfvalue.UniformReplay(*given, 100, 3))
+
+
 def test_threads_reach_tensorflow(monkeypatch):
     counts = []  # the real one cannot be called once TensorFlow has run
     monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", counts.append)

@@ -43,10 +43,9 @@ def test_the_user_outranks_the_recipe_which_outranks_the_defaults():
 def test_options_imply_others_unless_those_are_given():
     assert resolve(target_update_period=50).target_update_rate == 1
     assert resolve(target_update_period=50, target_update_rate=0.5).target_update_rate == 0.5
-    assert resolve(task=Task("pixels", continuous=True)).target_update_rate == 1
     assert resolve(task=Task("pixels"), target_update_rate=0.1).target_update_period == 1
     assert resolve(steps=50_000, epsilon_decay_share=0.1).epsilon_decay_steps is None
-    assert resolve("naf", head_model="a.keras").peak_reach == 1
+    assert resolve("naf", task=Task(continuous=True), head_model="a.keras").peak_reach == 1
     assert resolve(steps=100).warmup_steps <= 10
     assert resolve(steps=100, warmup_steps=70).warmup_steps == 70
     assert resolve(task=Task(observation_bytes=10**6)).replay_capacity < 10_000
@@ -62,21 +61,34 @@ def test_wide_gaps_and_their_returns_come_together_and_only_for_the_plain_q_head
         return options.advantage_learning, options.n_step, options.gamma
 
     assert chosen() == chosen("dueling-dqn") == (0.9, 2, 0.995)
+    assert chosen(model="a.keras", advantage_learning=0.5) == (0.5, 2, 0.995)
     others = [chosen(name) for name in ("iqn", "c51", "r2d2")]
     others += [chosen(munchausen=True), chosen(model="a.keras"), chosen(advantage_learning=0)]
-    assert {*others, chosen(task=Task(has_mask=True))} == {(0, 5, 0.99)}
+    assert {*others, chosen(noisy=True), chosen(task=Task(has_mask=True))} == {(0, 5, 0.99)}
     assert chosen("dqn", "paper") == (0, 1, 0.99)
 
 
 def test_recency_gives_way_to_priorities_logged_steps_and_the_paper():
     assert resolve().recency == resolve("iqn").recency > 1
     others = resolve("rainbow"), resolve("dqn", "paper"), resolve(task=Task(has_logged_steps=True))
-    assert {options.recency for options in others} == {1}
+    assert {options.recency for options in (*others, resolve(replay=print))} == {1}
 
 
 def test_only_the_paper_keeps_nafs_peak_within_the_bounds():
     continuous = Task(continuous=True)
     assert resolve("naf", "paper", continuous).peak_reach == 1 < resolve(task=continuous).peak_reach
+
+
+def test_few_environments_make_as_many_updates_in_fewer_rounds():
+    def pace(*arguments, **given):
+        options = resolve(*arguments, **given)
+        return options.train_every, options.updates_per_train
+
+    assert pace() == pace(num_envs=1, train_every=1) == (1, 1)
+    assert pace(num_envs=4) == pace(task=Task(fixed_num_envs=1)) == (8, 8)
+    assert (pace("iqn"), pace("iqn", num_envs=1)) == ((2, 1), (8, 4))
+    assert pace("naf", "paper", Task(continuous=True)) == (1, 1)
+    assert pace(task=Task("pixels"), num_envs=1) == (4, 1)
 
 
 def test_an_environment_object_fixes_the_number_of_copies():

@@ -22,3 +22,10 @@ def test_a_stored_run_acts_as_it_did_and_trains_on(name, tmp_path):
 
     trainer.train(20)
     assert_allclose(method(expected["observation"]), expected["after_20_steps"], atol=1e-3)
+
+
+def test_an_option_newer_than_the_run_may_be_repeated_but_not_changed(tmp_path):
+    folder = shutil.copytree(STORED / next(iter(EXPECTED)), tmp_path / "run")
+    assert tfvalue.load(folder, recency=1).options.recency == 1
+    with pytest.raises(tfvalue.errors.UsageError, match="recency cannot change"):
+        tfvalue.load(folder, recency=2)

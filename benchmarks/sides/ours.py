@@ -28,6 +28,7 @@ def build(workload: Workload, threads: int) -> Side:
         dueling=False,
         advantage_learning=0,
         recency=1,
+        peak_reach=1,
         noisy=False,
         munchausen=False,
         reward_scale=1,

@@ -14,7 +14,7 @@ from tfvalue.recipes import AGENTS
 # Asking for one of these that the network lacks is refused.
 SWITCHES = (
     *("dueling", "noisy", "recurrent", "normalize_observations", "batch_norm", "value_rescaling"),
-    "head_model",
+    *("head_model", "advantage_learning"),
 )
 # The options that decide which weights there are, and what they mean.
 SHAPING = (
@@ -22,7 +22,6 @@ SHAPING = (
     *("hidden", "layer_norm", "torso", "torso_width", "spectral_norm", "recurrent_size"),
     *("num_cosines", "num_quantiles", "num_atoms", "value_min", "value_max", "reward_scale"),
     *("model", "model_role", "model_layer", "activation", "fourier_scale", "peak_reach"),
-    "advantage_learning",
 )
 
 

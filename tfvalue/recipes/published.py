@@ -7,6 +7,7 @@ _PLAIN: Settings = {
     "gamma": 0.99,
     "num_envs": 1,
     "n_step": 1,
+    "updates_per_train": 1,  # or one environment would save up its updates
     "layer_norm": False,
     "epsilon_decay_steps": None,
     "epsilon_decay_share": 0.15,

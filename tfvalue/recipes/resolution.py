@@ -28,6 +28,8 @@ from tfvalue.values import check_options
 DEFAULT_REPLAY_BYTES = 2_500_000_000
 # Up to here, handing work to a second thread costs more than it saves.
 SMALL_UPDATE = 64 * 256 * 256
+# Starting a round costs more than a small update does, so fewer environments save them up.
+STEPS_PER_ROUND = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,13 +99,16 @@ def _default_switches(task: Task, given: Settings) -> Settings:
 
 
 def _suits_wide_gaps(task: Task, chosen: Settings) -> bool:
-    """A user's own layers keep giving plain values, and Munchausen widens the gaps already. With a
-    mask, the gaps could be measured from an illegal action, whose value is never trained.
-    """
-    has_own_layers = any(chosen.get(name) is not None for name in ("model", "head_model"))
-    is_plain = chosen.get("head", "q") == "q" and not chosen.get("munchausen")
-    is_wanted = chosen.get("advantage_learning") != 0
-    return is_plain and is_wanted and not has_own_layers and not task.has_mask
+    if "advantage_learning" in chosen:
+        return chosen["advantage_learning"] > 0
+    return not (
+        chosen.get("head", "q") != "q"
+        or chosen.get("munchausen")  # it widens the gaps already
+        or chosen.get("noisy")  # its noise would shrink beside them
+        or task.has_mask  # an illegal action, whose value is never trained, could seem the best
+        # A user's layers should go on giving plain values.
+        or any(chosen.get(name) is not None for name in ("model", "head_model"))
+    )
 
 
 def _implied(options: Options, task: Task, chosen: Settings, given: Settings) -> Settings:
@@ -133,8 +138,8 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
     if options.head_model is not None:
         implied["fourier_scale"] = None  # it may expect features of a width in `hidden`
         implied["peak_reach"] = 1.0  # and it may have been trained for a plain tanh
-    if options.prioritized or task.has_logged_steps:  # a log's order says nothing of its worth
-        implied["recency"] = 1.0
+    if options.prioritized or options.replay is not None or task.has_logged_steps:
+        implied["recency"] = 1.0  # the first two draw in their own way, and a log's order is no age
     if not options.layer_norm:
         implied["activation"] = "relu"  # SiLU is nearly linear on small inputs
     implied = {name: value for name, value in implied.items() if name not in chosen}
@@ -159,4 +164,9 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
                 f"{task.fixed_num_envs}. Pass an id or a function that makes one instead."
             )
         implied["num_envs"] = task.fixed_num_envs
+    is_paced = "train_every" in chosen or "updates_per_train" in chosen
+    is_flat = task.observations in ("vector", "categorical")
+    if implied.get("num_envs", options.num_envs) < STEPS_PER_ROUND and is_flat and not is_paced:
+        implied["train_every"] = STEPS_PER_ROUND
+        implied["updates_per_train"] = STEPS_PER_ROUND // options.train_every
     return implied

@@ -45,7 +45,8 @@ def recall(
     """Returns the options, and the names of those that were Python objects and are not given."""
     for name in given.keys() - _CHANGEABLE:
         was_object = FIELDS[name].metadata["declared"].live and isinstance(stored.get(name), dict)
-        is_same = json.dumps(_data(name, given[name])) == json.dumps(stored.get(name))
+        before = stored.get(name, FIELDS[name].default)  # the run may be older than the option
+        is_same = json.dumps(_data(name, given[name])) == json.dumps(before)
         is_model = name in MODELS and stored.get(name)
         if not (was_object or is_same or is_model or stored.get(name) == NOT_STORED):
             raise UsageError(f"{name} cannot change in a run that has begun. Start a new one.")

@@ -139,6 +139,8 @@ class Cycle:
         options, spec = self.options, self.agent.collect_data_spec
         own: Any = options.replay
         if own is not None:
+            if options.recency != 1:
+                raise UsageError("recency cannot reach your own replay. Make the replay with it.")
             replay = own(spec, num_envs)
             if options.prioritized and not isinstance(replay, PrioritizedReplay):
                 raise UsageError("With your own replay, prioritized needs a PrioritizedReplay.")
