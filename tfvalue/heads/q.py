@@ -9,23 +9,23 @@ from tfvalue.targets import Atoms
 
 
 class QHead(DiscreteHead):
-    def outputs(
-        self, features: tf.Tensor, draws: Draws | None, training: bool = False
-    ) -> tf.Tensor:
-        """[B, A, 1]. With advantage learning (Baird 1999), the stream must widen each action's gap
-        to the best, which lifts it out of the stream's own error. The gaps are narrowed again here.
-        """
-        outputs = self.stream(features, draws=draws, training=training)
-        if not self.options.advantage_learning:
-            return outputs
-        gaps = tf.reduce_max(outputs, axis=1, keepdims=True) - outputs
-        return outputs + tf.stop_gradient(self.options.advantage_learning * gaps)
-
     def atoms(self, features: tf.Tensor, draws: Draws | None) -> Atoms:
-        return targets.evenly(self.from_output(self.outputs(features, draws)))
+        outputs = self.stream(features, draws=draws)
+        return targets.evenly(self.from_output(self._narrowed(outputs, outputs)))
 
     def fit(
         self, features: tf.Tensor, action: tf.Tensor, target: Atoms, draws: Draws, training: bool
     ) -> Fit:
-        outputs = self.outputs(features, draws, training)
-        return self.regress(self.taken(outputs, action)[:, 0], target)
+        outputs = self.stream(features, draws=draws, training=training)
+        taken = self._narrowed(self.taken(outputs, action)[:, None], outputs)
+        return self.regress(taken[:, 0, 0], target)
+
+    def _narrowed(self, some: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        """Moves some of the outputs [B, A, 1] towards their best, as advantage learning asks.
+
+        The stream must then widen the gaps between actions, which lifts them out of its own error.
+        """
+        if not self.options.advantage_learning:
+            return some
+        gaps = tf.reduce_max(outputs, axis=1, keepdims=True) - some
+        return some + tf.stop_gradient(self.options.advantage_learning * gaps)
