@@ -285,7 +285,9 @@ def test_a_kernel_regulariser_counts_once():
 
 def test_an_activity_regulariser_counts_once_on_the_trained_observations():
     added, layer = penalty("double-dqn", activity_regularizer=keras.regularizers.L1(2.0))
-    same(added, 2.0 * np.abs(layer(experience().observation[:, 0])).sum(axis=1).mean())
+    layer(experience().observation[:, 0])
+    (expected,) = layer.losses  # whether Keras divides it by the batch depends on its version
+    same(added, expected)
 
 
 def test_a_layer_that_xla_cannot_compile_still_trains():
