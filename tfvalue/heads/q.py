@@ -10,18 +10,22 @@ from tfvalue.targets import Atoms
 
 class QHead(DiscreteHead):
     def atoms(self, features: tf.Tensor, draws: Draws | None) -> Atoms:
-        outputs = self.stream(features, draws=draws)
-        return targets.evenly(self.from_output(self._narrowed(outputs, outputs)))
+        return targets.evenly(self.q_values(features, draws)[:, :, None])
+
+    def q_values(self, features: tf.Tensor, draws: Draws | None = None) -> tf.Tensor:
+        # XLA vectorises along the last axis, so the atoms' axis of one must not be there.
+        outputs = tf.squeeze(self.stream(features, draws=draws), 2)
+        return self.from_output(self._narrowed(outputs, outputs))
 
     def fit(
         self, features: tf.Tensor, action: tf.Tensor, target: Atoms, draws: Draws, training: bool
     ) -> Fit:
         outputs = self.stream(features, draws=draws, training=training)
-        taken = self._narrowed(self.taken(outputs, action)[:, None], outputs)
-        return self.regress(taken[:, 0, 0], target)
+        taken = self._narrowed(self.taken(outputs, action), tf.squeeze(outputs, 2))
+        return self.regress(taken[:, 0], target)
 
     def _narrowed(self, some: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        """Moves some of the outputs [B, A, 1] towards their best, as advantage learning asks.
+        """Moves some of the outputs [B, A] towards their best, as advantage learning asks.
 
         The stream must then widen the gaps between actions, which lifts them out of its own error.
         """
