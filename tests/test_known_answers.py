@@ -233,6 +233,12 @@ assert {each.device[-5:] for each in trainer.agent.state().values()} == {"CPU:1"
 assert {each.device[-5:] for each in trainer.replay.state().values()} == {"CPU:0"}
 assert abs(trainer.q_values([1]) - [1, 3]).max() < 0.2
 assert trainer.evaluate(2).mean == 3
+
+env = tfvalue.make_environment("CartPole-v1")
+policy = tfvalue.create_agent("dqn", env.time_step_spec(), env.action_spec()).collect_policy
+with tf.device("CPU:1"):  # as a GPU would be chosen for a stock loop
+    tf.function(policy.action)(env.reset())
+assert policy.steps == 1
 """
 
 

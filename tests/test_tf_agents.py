@@ -168,3 +168,14 @@ def test_beside_the_stock_dqn_agent():
         timeout=200,
     )
     assert result.returncode == 0, result.stdout[-4_000:]
+
+
+def test_a_users_explorer_runs_as_python_in_an_eager_loop():
+    class Scripted(tfvalue.Explorer):
+        def explore(self, choice, state):
+            return tf.fill([1], self.action), state
+
+    env, explorer = TFPyEnvironment(StockBandit()), Scripted()
+    policy = agent_for(env, explorer=explorer, jit_compile=True).collect_policy
+    for explorer.action in (2, 1):
+        assert policy.action(env.reset()).action.numpy().tolist() == [explorer.action]

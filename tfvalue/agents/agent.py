@@ -8,7 +8,7 @@ from tfvalue import keras_import, recipes, spaces
 from tfvalue.agents import placement
 from tfvalue.agents.policies import CollectPolicy, GreedyPolicy, Untracked
 from tfvalue.compiling import compiled, xla_islands
-from tfvalue.exploration import make_explorer
+from tfvalue.exploration import Explorer, make_explorer
 from tfvalue.learner import Learner
 from tfvalue.networks import ValueNetwork
 from tfvalue.options import Options
@@ -44,16 +44,24 @@ class ValueAgent(TFAgent):
                 train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.env_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
             self._learner = Untracked(Learner(network, train_step_counter, self.env_steps))
+            self.allows_xla = placement.allows_xla(network)
             explorer = make_explorer(network.actions, options)
+            collect_policy = CollectPolicy(
+                time_step_spec,
+                network,
+                explorer,
+                self.env_steps,
+                counts_steps,
+                self._compile_acting,
+            )
             super().__init__(
                 time_step_spec,
                 action_spec,
                 GreedyPolicy(time_step_spec, network),
-                CollectPolicy(time_step_spec, network, explorer, self.env_steps, counts_steps),
+                collect_policy,
                 train_sequence_length=network.options.window_length,
                 train_step_counter=train_step_counter,
             )
-        self.allows_xla = placement.allows_xla(network)
         is_slower = placement.trains_faster_without_xla(network, self.device)
         self.uses_xla = self.allows_xla and not is_slower
         self._tracked = list(self.state().values())
@@ -86,11 +94,19 @@ class ValueAgent(TFAgent):
         }
 
     def compile(self, function: Any) -> Any:
-        """Compiles a function of this agent's variables, to run on its device."""
-        function = compiled(function, self.uses_xla)
+        """Compiles a function that trains this agent, to run on its device."""
+        return self._compile(function, self.uses_xla)
+
+    def _compile_acting(self, function: Any) -> Any:
+        # A user's explorer may keep state in Python, or use an operation that XLA lacks.
+        is_own = isinstance(self.options.explorer, Explorer)
+        return function if is_own else self._compile(function, self.allows_xla)
+
+    def _compile(self, function: Any, xla: bool) -> Any:
+        function = compiled(function, xla)
 
         def on_device(*arguments: Any) -> Any:
-            with tf.device(self.device), xla_islands(self.allows_xla and not self.uses_xla):
+            with tf.device(self.device), xla_islands(self.allows_xla and not xla):
                 return function(*arguments)
 
         return on_device

@@ -1,10 +1,13 @@
 """The greedy and the exploring TFPolicy."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tfvalue import targets
+from tfvalue.compiling import compiled
 from tfvalue.exploration import Choice, Explorer
 from tfvalue.heads import DiscreteHead
 from tfvalue.networks import ValueNetwork
@@ -20,9 +23,14 @@ class Untracked:
 
 
 class NetworkPolicy(TFPolicy):
-    def __init__(self, time_step_spec: TimeStep, network: ValueNetwork, **specs: Any) -> None:
+    """Acts through `compiler`'s version of `_choose`, so that it is quick under any driver."""
+
+    def __init__(
+        self, time_step_spec: TimeStep, network: ValueNetwork, compiler: Callable, **specs: Any
+    ) -> None:
         super().__init__(time_step_spec, network.actions.spec, clip=False, **specs)
         self._network = Untracked(network)
+        self._compiled = Untracked(compiler(self._choose))
         # Keras 3 layers are not tf.Modules: `variables()` and `update()` need the real variables.
         self._weights = [variable.value for variable in network.variables]
 
@@ -30,15 +38,23 @@ class NetworkPolicy(TFPolicy):
     def network(self) -> ValueNetwork:
         return self._network.value
 
+    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        return self._compiled.value(time_step, tuple(policy_state))
+
+    def _choose(self, time_step: TimeStep, policy_state: tuple) -> PolicyStep:
+        raise NotImplementedError
+
 
 class GreedyPolicy(NetworkPolicy):
     """Deterministic: no exploration, no noise, and taus at their midpoints."""
 
     def __init__(self, time_step_spec: TimeStep, network: ValueNetwork) -> None:
-        super().__init__(time_step_spec, network, policy_state_spec=network.state_spec)
+        # Without XLA, a saved policy takes batches of any size without compiling again.
+        compiler = functools.partial(compiled, xla=False)
+        super().__init__(time_step_spec, network, compiler, policy_state_spec=network.state_spec)
 
-    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        decision = self.network.decide(time_step.observation, tuple(policy_state))
+    def _choose(self, time_step: TimeStep, policy_state: tuple) -> PolicyStep:
+        decision = self.network.decide(time_step.observation, policy_state)
         return PolicyStep(decision["action"], decision["state"], ())
 
     def _distribution(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
@@ -59,21 +75,23 @@ class CollectPolicy(NetworkPolicy):
         explorer: Explorer,
         steps: tf.Variable,
         counts_steps: bool,
+        compiler: Callable,
     ) -> None:
         size = explorer.state_size
         explorer_spec = (tf.TensorSpec([size], name="explorer_state"),) if size else ()
         super().__init__(
             time_step_spec,
             network,
+            compiler,
             policy_state_spec=network.state_spec + explorer_spec,
             info_spec=network.state_spec,
         )
         self.explorer, self.steps, self._counts_steps = explorer, steps, counts_steps
         self.random = Generator(network.options.seed, "acting")
 
-    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+    def _choose(self, time_step: TimeStep, policy_state: tuple) -> PolicyStep:
         network, draws = self.network, self.random.next()
-        core_state = tuple(policy_state[: len(network.state_spec)])
+        core_state = policy_state[: len(network.state_spec)]
         features, next_state = network.step(time_step.observation, core_state)
         playing = ~time_step.is_last()
 
