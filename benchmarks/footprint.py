@@ -77,8 +77,15 @@ def first_update(steps: int) -> list[Figure]:
 
 
 def atari_memory(steps: int) -> list[Figure]:
-    peak = harness.call("footprint.fill_atari_replay", steps=steps)["peak_bytes"]
-    return [(f"Peak memory with {steps:,} Atari steps and a checkpoint, GB", peak / 1e9, 7.5)]
+    """A run of 2,000 steps shows what the process takes with next to no replay."""
+    rest, peak = (
+        harness.call("footprint.fill_atari_replay", steps=size)["peak_bytes"] / 1e9
+        for size in (2_000, steps)
+    )
+    return [
+        (f"Memory that {steps:,} Atari steps and their checkpoint add, GB", peak - rest, 7.5),
+        ("Peak memory of that whole process, GB", peak, 7.5),
+    ]
 
 
 def long_run(steps: int) -> list[Figure]:

@@ -1,8 +1,10 @@
 """tfvalue alone, at sizes and through interfaces that the speed workloads leave out.
 
-Each case changes the defaults on CartPole-v1 in one way.
+Each case changes the defaults on CartPole-v1 in one way. The cases take turns, so that a slow spell
+of the machine falls on all of them.
 """
 
+import dataclasses
 import functools
 import tempfile
 import time
@@ -15,9 +17,11 @@ from gymnasium import spaces, wrappers
 
 import tfvalue
 from benchmarks import harness
-from benchmarks.tables import print_table
+from benchmarks.tables import print_table, spread
 
-SECONDS = 0.5
+TURNS = 9
+SECONDS_PER_TURN = 0.3
+STEPS_PER_CALL = 512
 
 
 def cartpole() -> Any:
@@ -58,35 +62,46 @@ CASES: dict[str, dict[str, Any]] = {
     "width-1024": {"hidden": (1024, 1024)},
     "1-environment": {"num_envs": 1},
     "64-environments": {"num_envs": 64},
+    "no-overlap": {"overlap": False},
     "500-actions": {"env": many_actions},
     "dict": {"env": dict_observations},
     "board": {"env": boards},
     "own-model": {"model": own_model},
+    "ram": {"env": "ALE/Boxing-ram-v5"},
+    "ram-no-overlap": {"env": "ALE/Boxing-ram-v5", "overlap": False},
+    "pixels": {"env": "ALE/Pong-v5"},
     **{name: {"agent": name} for name in ("pg-dqn", "c51", "iqn", "r2d2", "recurrent-iqn")},
 }
 
 
-def seconds_per_call(call: Callable[[], object]) -> float:
-    call()  # which may compile
-    calls, start = 0, time.perf_counter()
-    while time.perf_counter() - start < SECONDS:
-        call()
-        calls += 1
-    return (time.perf_counter() - start) / calls
+@dataclasses.dataclass(frozen=True)
+class Timed:
+    call: Callable[[], object]
+    steps: int = 0  # that a call trains for; without any, the call's own time is reported
+
+    def turn(self) -> float:
+        calls, start = 0, time.perf_counter()
+        while time.perf_counter() - start < SECONDS_PER_TURN:
+            self.call()
+            calls += 1
+        seconds = (time.perf_counter() - start) / calls
+        return self.steps / seconds if self.steps else 1e3 * seconds
+
+    def describe(self, turns: list[float]) -> str:
+        return f"{spread(turns)} steps/s" if self.steps else f"{spread(turns, digits=2)} ms"
 
 
 def make_trainer(env: Any = "CartPole-v1", **options: Any) -> Any:
     fixed = {"warmup_steps": 200, "eval_every": 0, "progress": False}
-    return tfvalue.Trainer(env, **fixed | options).train(1_024)
+    return tfvalue.Trainer(env, **fixed | options).train(STEPS_PER_CALL)
 
 
-def training(name: str) -> dict[str, str]:
+def training(name: str) -> dict[str, Timed]:
     trainer = make_trainer(**CASES[name])
-    seconds = seconds_per_call(functools.partial(trainer.train, 512))
-    return {name: f"{512 / seconds:,.0f} steps/s"}
+    return {name: Timed(functools.partial(trainer.train, STEPS_PER_CALL), STEPS_PER_CALL)}
 
 
-def stock_loop() -> dict[str, str]:
+def stock_loop() -> dict[str, Timed]:
     """A step and an update for each call, as TF-Agents' tutorials do."""
     env = tfvalue.make_environment("CartPole-v1")
     import tensorflow as tf
@@ -99,30 +114,33 @@ def stock_loop() -> dict[str, str]:
     learn = tf.function(lambda: agent.train(replay.sample(64)[0]).loss, autograph=False)
     for _ in range(100):
         collect()
-    return {"stock-loop": f"{1 / seconds_per_call(lambda: (collect(), learn())):,.0f} steps/s"}
+    return {"stock-loop": Timed(lambda: (collect(), learn()), steps=1)}
 
 
-def interfaces() -> dict[str, str]:
-    with tempfile.TemporaryDirectory() as folder:
-        trainer = make_trainer(out=f"{folder}/run").train()
-        calls = {
-            "act": functools.partial(trainer.act, np.zeros(4)),
-            "evaluate, 20 episodes": trainer.evaluate,
-            "8 more steps and a checkpoint": functools.partial(trainer.train, 8),
-            "export": functools.partial(trainer.export, f"{folder}/policy"),
-        }
-        return {name: f"{1e3 * seconds_per_call(call):.3g} ms" for name, call in calls.items()}
+def interfaces(folder: str) -> dict[str, Timed]:
+    trainer = make_trainer(out=f"{folder}/run").train()
+    return {
+        "act": Timed(functools.partial(trainer.act, np.zeros(4))),
+        "evaluate, 20 episodes": Timed(trainer.evaluate),
+        "8 more steps and a checkpoint": Timed(functools.partial(trainer.train, 8)),
+        "export": Timed(functools.partial(trainer.export, f"{folder}/policy")),
+    }
 
 
 def main() -> None:
-    others = {"stock-loop": stock_loop, "interfaces": interfaces}
-    arguments = harness.command_parser(__doc__, [*CASES, *others], out="sweep").parse_args()
-    figures: dict[str, str] = {}
-    for name in arguments.names:
-        figures |= others[name]() if name in others else training(name)
-        harness.note(f"{name} done")
-    harness.save(arguments.out / "sweep.json", figures)
-    print_table([{"Case": name, "Speed": figure} for name, figure in figures.items()])
+    with tempfile.TemporaryDirectory() as folder:
+        others = {"stock-loop": stock_loop, "interfaces": lambda: interfaces(folder)}
+        arguments = harness.command_parser(__doc__, [*CASES, *others], out="sweep").parse_args()
+        cases: dict[str, Timed] = {}
+        for name in arguments.names:
+            cases |= others[name]() if name in others else training(name)
+            harness.note(f"{name} is ready")
+        for case in cases.values():
+            case.call()  # which may compile
+        rounds = [[case.turn() for case in cases.values()] for _ in range(TURNS)]
+    turns = dict(zip(cases, map(list, zip(*rounds, strict=True)), strict=True))
+    harness.save(arguments.out / "sweep.json", turns)
+    print_table([{"Case": name, "Speed": cases[name].describe(turns[name])} for name in cases])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""tfvalue through its public Trainer, with every extra that the peers lack turned off."""
+"""tfvalue through its public Trainer, without the aids to learning that the peers lack."""
 
 import dataclasses
 
