@@ -25,6 +25,7 @@ SMALL = {"hidden": (8, 8), "batch_size": 4, "replay_capacity": CAPACITY, "progre
         {"num_envs": 8, "frame_stack": 2},
         {"num_envs": 1, "prioritized": True},
         {"num_envs": 8, "prioritized": True, "frame_stack": 2},
+        {"num_envs": 8, "prioritized": True, "overlap": False},
     ],
     ids=str,
 )
@@ -33,7 +34,12 @@ def test_xla_copies_no_replay_table(options):
     driver = trainer.driver
     time_step = driver.env.current_time_step()
     arguments = (tf.constant(1, tf.int64), time_step, driver.policy.action(time_step), time_step)
-    program = driver.busy_step.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
+    calls = [(driver.busy_step, arguments)]
+    if trainer.options.overlap:
+        calls = [(driver.updates_ahead, arguments[:2]), (driver.idle_step, arguments)]
+    program = "".join(
+        call.experimental_get_compiler_ir(*given)(stage="optimized_hlo") for call, given in calls
+    )
 
     copied = re.findall(r"= \w+\[([\d,]*)\]\S* copy\(", program)
     sizes = [math.prod(int(size) for size in shape.split(",") if size) for shape in copied]
@@ -71,6 +77,12 @@ def test_convolutions_train_outside_xla_loops_and_as_a_plain_graph_would(side, t
     assert int(ours.agent.train_step_counter) == 5
     for name, expected in weights(plain).items():
         np.testing.assert_allclose(weights(ours)[name], expected, atol=1e-5, err_msg=name)
+
+
+def test_wide_layers_compile_under_our_flags():
+    """On TensorFlow 2.20, two of XLA's passes abort the process here unless they are disabled."""
+    options = {"hidden": (1024, 1024), "batch_size": 64, "num_envs": 8, "jit_compile": True}
+    assert int(small(**options, overlap=False).train(40).agent.train_step_counter) > 0
 
 
 @pytest.mark.parametrize("own", [None, "--xla_cpu_prefer_vector_width=128"])

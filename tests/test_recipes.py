@@ -91,6 +91,18 @@ def test_few_environments_make_as_many_updates_in_fewer_rounds():
     assert pace(task=Task("pixels"), num_envs=1) == (4, 1)
 
 
+def test_updates_overlap_the_steps_of_many_environments_when_every_step_has_one():
+    assert resolve().overlap
+    assert resolve("iqn", task=Task("ram", atari=True)).overlap
+    assert resolve(task=Task(fixed_num_envs=16)).overlap
+    assert resolve(num_envs=1, overlap=True).overlap
+    assert not resolve(overlap=False).overlap
+    assert not resolve(num_envs=4).overlap
+    assert not resolve(train_every=9).overlap
+    assert not resolve(task=Task("pixels")).overlap
+    assert not resolve("btr", "paper").overlap
+
+
 def test_an_environment_object_fixes_the_number_of_copies():
     assert resolve("btr", "paper", Task(fixed_num_envs=3)).num_envs == 3
     with pytest.raises(UsageError, match="environment object has 3"):

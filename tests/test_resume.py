@@ -44,6 +44,7 @@ RUNS = {
         "recurrent-iqn",
         {"burn_in": 2, "sequence_length": 3, "prioritized": True, "noisy": True},
     ),
+    "overlapped": ("CartPole-v1", "dqn", {"overlap": True, "train_every": 1, "jit_compile": True}),
     "continuous": ("Pendulum-v1", "naf", {"explorer": "ou"}),
     "preference, own model": (
         "CartPole-v1",

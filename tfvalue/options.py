@@ -180,6 +180,9 @@ class UpdateOptions:
     warmup_steps: int = option(1_000, "Steps before the first update.", low=0)
     train_every: int = option(1, "Steps between rounds of updates.", low=1)
     updates_per_train: int = option(1, "Updates in each round.", low=1)
+    overlap: bool = option(
+        False, "Update while the environments step. Usually on with 8 or more, except on pixels."
+    )
     loss: str | None = option(
         None,
         "None is the head's unbiased loss.",

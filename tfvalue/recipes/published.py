@@ -8,6 +8,7 @@ _PLAIN: Settings = {
     "num_envs": 1,
     "n_step": 1,
     "updates_per_train": 1,  # or one environment would save up its updates
+    "overlap": False,
     "layer_norm": False,
     "epsilon_decay_steps": None,
     "epsilon_decay_share": 0.15,

@@ -94,7 +94,7 @@ def resolve(
 
 def _default_switches(task: Task, given: Settings) -> Settings:
     """None that a user's own layers or replay could not take."""
-    has_own_parts = any(given.get(name) is not None for name in ("model", "head_model", "replay"))
+    has_own_parts = _has_own_layers(given) or given.get("replay") is not None
     return {} if task.continuous or has_own_parts else DEFAULT_SWITCHES.get(task.observations, {})
 
 
@@ -106,9 +106,12 @@ def _suits_wide_gaps(task: Task, chosen: Settings) -> bool:
         or chosen.get("munchausen")  # it widens the gaps already
         or chosen.get("noisy")  # its noise would shrink beside them
         or task.has_mask  # an illegal action, whose value is never trained, could seem the best
-        # A user's layers should go on giving plain values.
-        or any(chosen.get(name) is not None for name in ("model", "head_model"))
+        or _has_own_layers(chosen)  # they should go on giving plain values
     )
+
+
+def _has_own_layers(settings: Settings) -> bool:
+    return settings.get("model") is not None or settings.get("head_model") is not None
 
 
 def _implied(options: Options, task: Task, chosen: Settings, given: Settings) -> Settings:
@@ -164,9 +167,19 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
                 f"{task.fixed_num_envs}. Pass an id or a function that makes one instead."
             )
         implied["num_envs"] = task.fixed_num_envs
+    return implied | _pace(options, task, chosen)
+
+
+def _pace(options: Options, task: Task, chosen: Settings) -> Settings:
+    """How updates are grouped and when they are made, for speed."""
+    num_envs = task.fixed_num_envs or options.num_envs
+    if num_envs >= STEPS_PER_ROUND:
+        # It takes this many to be worth a second thread. Steps with no update due would only be
+        # slowed, and an update on pixels leaves no core idle.
+        gains = options.train_every <= num_envs and task.observations != "pixels"
+        return {"overlap": chosen.get("overlap", gains)}
     is_paced = "train_every" in chosen or "updates_per_train" in chosen
-    is_flat = task.observations in ("vector", "categorical")
-    if implied.get("num_envs", options.num_envs) < STEPS_PER_ROUND and is_flat and not is_paced:
-        implied["train_every"] = STEPS_PER_ROUND
-        implied["updates_per_train"] = STEPS_PER_ROUND // options.train_every
-    return implied
+    if is_paced or task.observations not in ("vector", "categorical"):
+        return {}
+    updates = STEPS_PER_ROUND // options.train_every
+    return {"train_every": STEPS_PER_ROUND, "updates_per_train": updates}

@@ -17,7 +17,7 @@ MODELS = ("model", "head_model")
 NOT_STORED = {"not_stored": True}
 # These belong to the machine or to the reader: a change lasts only for that load.
 _PASSING = {"device", "threads", "progress", "subprocesses", "trust_model"}
-_CHANGEABLE = {*vars(RunOptions()), "learning_rate", *_PASSING} - {"seed"}
+_CHANGEABLE = {*vars(RunOptions()), "learning_rate", "overlap", *_PASSING} - {"seed"}
 _KERAS_TYPES = {
     "optimizer": keras.Optimizer,
     "learning_rate": keras.optimizers.schedules.LearningRateSchedule,

@@ -67,6 +67,10 @@ class Cycle:
         """As one XLA call, if acting and replay can share one."""
         return compiled(function) if self._can_fuse else function
 
+    def fuse_updates(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """As one XLA call, if a loop of updates can be in it too."""
+        return compiled(function) if self.is_fused else function
+
     def is_idle(self) -> tf.Tensor:
         """Whether no update can fall due on the next step."""
         if not self.has_idle_steps:
@@ -74,11 +78,13 @@ class Cycle:
         steps = self.agent.env_steps
         return tf.reduce_all(self._rounds(steps + self._num_envs) == self._rounds(steps))
 
-    def update(self, due: tf.Tensor) -> None:
+    def update(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+        """Makes the updates due between two step counts. Returns whether all losses were finite."""
+        # One row more than a window, in case the first is a boundary.
+        ready = self.replay.num_frames() > self.options.window_length * self._num_envs
+        due = tf.where(ready, self._rounds(end) - self._rounds(start), 0)
         for index, training in enumerate(self._trainings):
             _repeat(training.train, due[index] * training.updates)
-
-    def is_finite(self) -> tf.Tensor:
         return tf.reduce_all(tf.math.is_finite(self.totals))
 
     def take_metrics(self) -> dict[str, float]:
@@ -96,14 +102,12 @@ class Cycle:
         return schedules.linear(self.agent.env_steps, start, end, options.steps)
 
     def _store(self, rows: Trajectory) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the steps taken, and for `update`, the rounds of each training that fell due."""
+        """Returns the step counts before and after these rows."""
         self.replay.add_batch(rows)
         self.episodes.observe(rows)
         taken = tf.math.count_nonzero(~rows.is_boundary())
         steps = self.agent.env_steps.assign_add(taken)
-        # One row more than a window, in case the first is a boundary.
-        ready = self.replay.num_frames() > self.options.window_length * self._num_envs
-        return taken, tf.where(ready, self._rounds(steps) - self._rounds(steps - taken), 0)
+        return steps - taken, steps
 
     def _rounds(self, steps: tf.Tensor) -> tf.Tensor:
         periods = [training.period for training in self._trainings]

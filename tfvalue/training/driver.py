@@ -1,5 +1,6 @@
 """The Trainer's driver, which learns as it goes: step, store, update as is due, act."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ class Plan(NamedTuple):
 class LearningDriver(CompiledDriver):
     """Launching an XLA call costs more than a small update does, and more for every variable that
     it takes. So a step is one call if it can be, and an idle step's leaves out the learner.
+
+    With `overlap`, the updates are a call of their own, made while the environments step.
     """
 
     def __init__(self, env: Environment, cycle: Cycle) -> None:
@@ -34,7 +37,8 @@ class LearningDriver(CompiledDriver):
         self._first_action = compiled(self.policy.action, xla=False)
         self._act = cycle.fuse(self.policy.action)
         self.idle_step = cycle.fuse(self._store_and_act)
-        self.busy_step = cycle.fuse(self._learn_and_act) if cycle.is_fused else self._learn_and_act
+        self.busy_step = cycle.fuse_updates(self._learn_and_act)
+        self.updates_ahead = cycle.fuse_updates(self._update_ahead)
 
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
         step = self.planned or self._first_action(time_step, self._or_initial(state))
@@ -48,44 +52,60 @@ class LearningDriver(CompiledDriver):
         """The single-threaded executor is faster, but deadlocks on nested plain-graph functions."""
         is_flat = self._cycle.is_all_xla and not self.observers and not self.transition_observers
         is_ours = isinstance(self.env, HostEnvironment) and tf.executing_eagerly()
-        return "SINGLE_THREADED_EXECUTOR" if is_flat and is_ours else ""
+        is_serial = not self._cycle.options.overlap
+        return "SINGLE_THREADED_EXECUTOR" if is_flat and is_ours and is_serial else ""
 
     def _loop(self, time_step: TimeStep, step: PolicyStep, budget: tf.Tensor) -> tuple:
+        idle = functools.partial(self._step_then, self.idle_step)
+        busy: Callable = functools.partial(self._step_then, self.busy_step)
+        if self._cycle.options.overlap:
+            busy = self._learn_while_stepping
+
         def idle_then_busy(time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
-            time_step, plan = self._repeat(self.idle_step, lambda idle: idle, time_step, plan)
-            return self._repeat(self.busy_step, tf.logical_not, time_step, plan)
+            time_step, plan = _while(lambda is_idle: is_idle, idle, time_step, plan)
+            return _while(tf.logical_not, busy, time_step, plan)
 
         plan = Plan(budget, self._cycle.is_idle(), step)
         if self._cycle.has_idle_steps:
             time_step, plan = _while(lambda _: True, idle_then_busy, time_step, plan)
         else:
-            time_step, plan = self._repeat(self.busy_step, tf.logical_not, time_step, plan)
+            time_step, plan = _while(tf.logical_not, busy, time_step, plan)
         return time_step, plan.step
 
-    def _repeat(
-        self, react: Callable, applies: Callable, time_step: TimeStep, plan: Plan
-    ) -> tuple[TimeStep, Plan]:
-        def body(time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
-            next_time_step = self._advance(time_step, plan.step)
-            # A plain graph would otherwise count a step on which the environment fails.
-            with tf.control_dependencies([next_time_step.reward]):
-                return next_time_step, react(plan.remaining, time_step, plan.step, next_time_step)
+    def _step_then(self, react: Callable, time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
+        next_time_step = self._advance(time_step, plan.step)
+        # A plain graph would otherwise count a step on which the environment fails.
+        with tf.control_dependencies([next_time_step.reward]):
+            return next_time_step, react(plan.remaining, time_step, plan.step, next_time_step)
 
-        return _while(applies, body, time_step, plan)
+    def _learn_while_stepping(self, time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
+        """The updates and the environments share nothing, so TensorFlow runs them side by side.
+
+        Storing and acting share variables with the updates, and so wait for them.
+        """
+        remaining = self.updates_ahead(plan.remaining, time_step)
+        return self._step_then(self.idle_step, time_step, plan._replace(remaining=remaining))
+
+    def _update_ahead(self, remaining: tf.Tensor, time_step: TimeStep) -> tf.Tensor:
+        start = self._cycle.agent.env_steps.read_value()
+        is_finite = self._cycle.update(start, start + tf.math.count_nonzero(~time_step.is_last()))
+        return tf.where(is_finite, remaining, 0)
 
     def _store_and_act(
         self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
     ) -> Plan:
-        taken, _ = self._cycle.store(from_transition(time_step, step, next_time_step))
-        return Plan(remaining - taken, self._cycle.is_idle(), self._act(next_time_step, step.state))
+        start, end = self._cycle.store(from_transition(time_step, step, next_time_step))
+        return self._plan(remaining - (end - start), next_time_step, step)
 
     def _learn_and_act(
         self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
     ) -> Plan:
-        taken, due = self._cycle.store(from_transition(time_step, step, next_time_step))
-        self._cycle.update(due)
-        remaining = tf.where(self._cycle.is_finite(), remaining - taken, 0)
-        return Plan(remaining, self._cycle.is_idle(), self._act(next_time_step, step.state))
+        start, end = self._cycle.store(from_transition(time_step, step, next_time_step))
+        remaining = tf.where(self._cycle.update(start, end), remaining - (end - start), 0)
+        return self._plan(remaining, next_time_step, step)
+
+    def _plan(self, remaining: tf.Tensor, time_step: TimeStep, previous: PolicyStep) -> Plan:
+        return Plan(remaining, self._cycle.is_idle(), self._act(time_step, previous.state))
 
 
 def _while(applies: Callable, body: Callable, time_step: TimeStep, plan: Plan) -> Any:
