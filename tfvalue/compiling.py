@@ -15,15 +15,16 @@ HOST = "/device:CPU:0"
 # Waking a thread takes longer than a small update does. XLA would wake one whenever nine
 # operations can run at once, and for every read of the replay, which it prices by its whole size.
 XLA_FLAGS = (
-    "--xla_cpu_prefer_vector_width=512 "
-    "--xla_cpu_enable_concurrency_optimized_scheduler=false "
-    "--xla_disable_hlo_passes=cpu-parallel-task-assigner"
+    "--xla_cpu_prefer_vector_width=512"
+    " --xla_cpu_enable_concurrency_optimized_scheduler=false"
+    " --xla_disable_hlo_passes=cpu-parallel-task-assigner"
 )
 if tf.__version__.startswith("2.20."):
     # Its default runtime does not vectorise a loop that writes in place, as every optimizer's does.
     # The older runtime does, but its oneDNN passes abort the process on wide layers.
     XLA_FLAGS += (
-        ",onednn-contraction-rewriter,onednn-ops-rewriter --xla_cpu_use_thunk_runtime=false"
+        " --xla_cpu_use_thunk_runtime=false"
+        " --xla_disable_hlo_passes=onednn-contraction-rewriter,onednn-ops-rewriter"
     )
 
 _has_islands = contextvars.ContextVar("has_islands", default=False)
