@@ -28,6 +28,7 @@ def build(workload: Workload, threads: int) -> Side:
         dueling=False,
         advantage_learning=0,
         recency=1,
+        overlap=False,  # the peers' updates already see the step that they fall due on
         peak_reach=1,
         noisy=False,
         munchausen=False,
