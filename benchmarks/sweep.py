@@ -1,7 +1,7 @@
 """tfvalue alone, at sizes and through interfaces that the speed workloads leave out.
 
-Each case changes the defaults on CartPole-v1 in one way. The cases take turns, so that a slow spell
-of the machine falls on all of them.
+Each case changes the defaults in one way, on CartPole-v1 unless it names another environment. The
+cases take turns, so that a slow spell of the machine falls on all of them.
 """
 
 import dataclasses

@@ -25,7 +25,8 @@ SMALL = {"hidden": (8, 8), "batch_size": 4, "replay_capacity": CAPACITY, "progre
         {"num_envs": 8, "frame_stack": 2},
         {"num_envs": 1, "prioritized": True},
         {"num_envs": 8, "prioritized": True, "frame_stack": 2},
-        {"num_envs": 8, "prioritized": True, "overlap": False},
+        {"num_envs": 8, "frame_stack": 2, "overlap": False},
+        {"num_envs": 8, "prioritized": True, "frame_stack": 2, "overlap": False},
     ],
     ids=str,
 )
@@ -34,9 +35,9 @@ def test_xla_copies_no_replay_table(options):
     driver = trainer.driver
     time_step = driver.env.current_time_step()
     arguments = (tf.constant(1, tf.int64), time_step, driver.policy.action(time_step), time_step)
-    calls = [(driver.busy_step, arguments)]
+    calls = [(driver.learn_and_act, arguments)]
     if trainer.options.overlap:
-        calls = [(driver.updates_ahead, arguments[:2]), (driver.idle_step, arguments)]
+        calls = [(driver.update_ahead, arguments[:2]), (driver.store_and_act, arguments)]
     program = "".join(
         call.experimental_get_compiler_ir(*given)(stage="optimized_hlo") for call, given in calls
     )
@@ -54,8 +55,8 @@ def test_idle_steps_change_nothing_but_the_time():
     with_idle.train(77).train(123)
     without.train(200)
 
-    assert with_idle.driver.idle_step.experimental_get_tracing_count() == 1
-    assert without.driver.idle_step.experimental_get_tracing_count() == 0
+    assert with_idle.driver.store_and_act.experimental_get_tracing_count() == 1
+    assert without.driver.store_and_act.experimental_get_tracing_count() == 0
     assert int(with_idle.agent.train_step_counter) == 2 * ((200 - 20) // 9)
     np.testing.assert_equal(weights(with_idle), weights(without))
 

@@ -10,12 +10,18 @@ from tfvalue.environments.environment import Environment
 from tfvalue.tfagents import (
     Driver,
     PolicyStep,
+    StepType,
     TFEnvironment,
     TFPolicy,
     TimeStep,
     Trajectory,
     from_transition,
 )
+
+
+def real_steps(rows: TimeStep | Trajectory) -> tf.Tensor:
+    """How many environments step from here. The others have ended an episode, and reset."""
+    return tf.math.count_nonzero(rows.step_type != StepType.LAST)
 
 
 class CompiledDriver(Driver):
@@ -69,8 +75,7 @@ class CompiledDriver(Driver):
     def _loop(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
         def body(remaining: tf.Tensor, time_step: TimeStep, state: Any) -> tuple:
             step = self.policy.action(time_step, state)
-            taken = tf.math.count_nonzero(~time_step.is_last())
-            return remaining - taken, self._advance(time_step, step), step.state
+            return remaining - real_steps(time_step), self._advance(time_step, step), step.state
 
         _, time_step, state = tf.while_loop(
             lambda remaining, *_: remaining > 0,

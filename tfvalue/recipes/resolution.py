@@ -30,6 +30,8 @@ DEFAULT_REPLAY_BYTES = 2_500_000_000
 SMALL_UPDATE = 64 * 256 * 256
 # Starting a round costs more than a small update does, so fewer environments save them up.
 STEPS_PER_ROUND = 8
+# It takes this many environments to be worth a second thread.
+FEWEST_OVERLAPPED_ENVS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,9 +175,8 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
 def _pace(options: Options, task: Task, chosen: Settings) -> Settings:
     """How updates are grouped and when they are made, for speed."""
     num_envs = task.fixed_num_envs or options.num_envs
-    if num_envs >= STEPS_PER_ROUND:
-        # It takes this many to be worth a second thread. Steps with no update due would only be
-        # slowed, and an update on pixels leaves no core idle.
+    if num_envs >= FEWEST_OVERLAPPED_ENVS:
+        # Steps with no update due would only be slowed, and pixels leave no core idle.
         gains = options.train_every <= num_envs and task.observations != "pixels"
         return {"overlap": chosen.get("overlap", gains)}
     is_paced = "train_every" in chosen or "updates_per_train" in chosen

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfvalue import schedules
 from tfvalue.agents import ValueAgent, placement
 from tfvalue.compiling import HOST, compiled
+from tfvalue.drivers import real_steps
 from tfvalue.errors import UsageError
 from tfvalue.replay import PrioritizedReplay, UniformReplay
 from tfvalue.tfagents import ReplayBuffer, Trajectory
@@ -78,13 +79,15 @@ class Cycle:
         steps = self.agent.env_steps
         return tf.reduce_all(self._rounds(steps + self._num_envs) == self._rounds(steps))
 
-    def update(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
-        """Makes the updates due between two step counts. Returns whether all losses were finite."""
+    def update(self, start: tf.Tensor, steps: tf.Tensor) -> None:
+        """Makes the updates that fall due in so many steps after the count `start`."""
         # One row more than a window, in case the first is a boundary.
         ready = self.replay.num_frames() > self.options.window_length * self._num_envs
-        due = tf.where(ready, self._rounds(end) - self._rounds(start), 0)
+        due = tf.where(ready, self._rounds(start + steps) - self._rounds(start), 0)
         for index, training in enumerate(self._trainings):
             _repeat(training.train, due[index] * training.updates)
+
+    def losses_are_finite(self) -> tf.Tensor:
         return tf.reduce_all(tf.math.is_finite(self.totals))
 
     def take_metrics(self) -> dict[str, float]:
@@ -101,13 +104,10 @@ class Cycle:
             start = end = 0.0
         return schedules.linear(self.agent.env_steps, start, end, options.steps)
 
-    def _store(self, rows: Trajectory) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the step counts before and after these rows."""
+    def _store(self, rows: Trajectory) -> None:
         self.replay.add_batch(rows)
         self.episodes.observe(rows)
-        taken = tf.math.count_nonzero(~rows.is_boundary())
-        steps = self.agent.env_steps.assign_add(taken)
-        return steps - taken, steps
+        self.agent.env_steps.assign_add(real_steps(rows))
 
     def _rounds(self, steps: tf.Tensor) -> tf.Tensor:
         periods = [training.period for training in self._trainings]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfvalue.compiling import compiled
-from tfvalue.drivers import CompiledDriver
+from tfvalue.drivers import CompiledDriver, real_steps
 from tfvalue.environments.environment import Environment, HostEnvironment
 from tfvalue.tfagents import PolicyStep, TimeStep, from_transition
 from tfvalue.training.cycle import Cycle
@@ -36,9 +36,9 @@ class LearningDriver(CompiledDriver):
         self._cycle = cycle
         self._first_action = compiled(self.policy.action, xla=False)
         self._act = cycle.fuse(self.policy.action)
-        self.idle_step = cycle.fuse(self._store_and_act)
-        self.busy_step = cycle.fuse_updates(self._learn_and_act)
-        self.updates_ahead = cycle.fuse_updates(self._update_ahead)
+        self.store_and_act = cycle.fuse(self._store_and_act)
+        self.learn_and_act = cycle.fuse_updates(self._learn_and_act)
+        self.update_ahead = cycle.fuse_updates(self._update_ahead)
 
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
         step = self.planned or self._first_action(time_step, self._or_initial(state))
@@ -56,8 +56,8 @@ class LearningDriver(CompiledDriver):
         return "SINGLE_THREADED_EXECUTOR" if is_flat and is_ours and is_serial else ""
 
     def _loop(self, time_step: TimeStep, step: PolicyStep, budget: tf.Tensor) -> tuple:
-        idle = functools.partial(self._step_then, self.idle_step)
-        busy: Callable = functools.partial(self._step_then, self.busy_step)
+        idle = functools.partial(self._step_then, self.store_and_act)
+        busy: Callable = functools.partial(self._step_then, self.learn_and_act)
         if self._cycle.options.overlap:
             busy = self._learn_while_stepping
 
@@ -83,25 +83,26 @@ class LearningDriver(CompiledDriver):
 
         Storing and acting share variables with the updates, and so wait for them.
         """
-        remaining = self.updates_ahead(plan.remaining, time_step)
-        return self._step_then(self.idle_step, time_step, plan._replace(remaining=remaining))
+        remaining = self.update_ahead(plan.remaining, time_step)
+        return self._step_then(self.store_and_act, time_step, plan._replace(remaining=remaining))
 
     def _update_ahead(self, remaining: tf.Tensor, time_step: TimeStep) -> tf.Tensor:
-        start = self._cycle.agent.env_steps.read_value()
-        is_finite = self._cycle.update(start, start + tf.math.count_nonzero(~time_step.is_last()))
-        return tf.where(is_finite, remaining, 0)
+        self._cycle.update(self._cycle.agent.env_steps.read_value(), real_steps(time_step))
+        return tf.where(self._cycle.losses_are_finite(), remaining, 0)
 
     def _store_and_act(
         self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
     ) -> Plan:
-        start, end = self._cycle.store(from_transition(time_step, step, next_time_step))
-        return self._plan(remaining - (end - start), next_time_step, step)
+        self._cycle.store(from_transition(time_step, step, next_time_step))
+        return self._plan(remaining - real_steps(time_step), next_time_step, step)
 
     def _learn_and_act(
         self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
     ) -> Plan:
-        start, end = self._cycle.store(from_transition(time_step, step, next_time_step))
-        remaining = tf.where(self._cycle.update(start, end), remaining - (end - start), 0)
+        start, steps = self._cycle.agent.env_steps.read_value(), real_steps(time_step)
+        self._cycle.store(from_transition(time_step, step, next_time_step))
+        self._cycle.update(start, steps)
+        remaining = tf.where(self._cycle.losses_are_finite(), remaining - steps, 0)
         return self._plan(remaining, next_time_step, step)
 
     def _plan(self, remaining: tf.Tensor, time_step: TimeStep, previous: PolicyStep) -> Plan:
