@@ -87,6 +87,13 @@ def test_gaussian_noise_shrinks_and_is_in_half_ranges():
         assert_allclose(np.std(act(agent).action, axis=0) / [0.5, 12.5, 1], size, rtol=0.05)
 
 
+def test_noise_goes_half_way_to_its_end_in_each_half_life():
+    sizes = {"noise_start": 0.25, "noise_end": 0.05, "noise_half_life": MANY}
+    agent = make_agent("naf", explorer="gaussian", **sizes)
+    for size in (0.25, 0.15, 0.1):
+        assert_allclose(np.std(act(agent).action, axis=0) / [0.5, 12.5, 1], size, rtol=0.05)
+
+
 def test_noisy_actions_stay_within_the_bounds():
     action = act(make_agent("naf", noise_start=5.0)).action.numpy()
     assert_array_equal(action.min(axis=0), CONTINUOUS.minimum)

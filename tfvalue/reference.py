@@ -31,6 +31,7 @@ def options_reference() -> str:
         "Defaults for discrete actions with no recurrent core": recipes.DISCRETE,
         "Defaults for the plain Q head": recipes.WIDE_GAPS,
         "Defaults for continuous actions": {"any": recipes.CONTINUOUS},
+        "Defaults for NAF with no recurrent core": recipes.NAF,
         "Defaults for IQN, by kind of observation": recipes.IQN,
         "Defaults for dueling, by kind of observation": recipes.DUELING,
         "Defaults for recurrent agents, by kind of observation": recipes.RECURRENT,

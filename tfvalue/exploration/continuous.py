@@ -14,7 +14,10 @@ class GaussianNoise(Explorer):
 
     def size(self, step: tf.Tensor) -> tf.Tensor:
         options = self._options
-        return schedules.linear(step, options.noise_start, options.noise_end, options.steps)
+        start, end = options.noise_start, options.noise_end
+        if options.noise_half_life is None:
+            return schedules.linear(step, start, end, options.steps)
+        return schedules.halving(step, start, end, options.noise_half_life)
 
     def noise(self, choice: Choice) -> tf.Tensor:
         shape = [tf.shape(choice.greedy, tf.int64)[0], choice.greedy.shape[1]]

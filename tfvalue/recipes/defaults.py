@@ -42,7 +42,7 @@ ATARI: dict[str, Settings] = {
     "ram": {"reward_clip": 1.0, "reward_scale": 1.0},
     "pixels": {"reward_clip": 1.0, "reward_scale": 1.0, "frame_stack": 4},
 }
-# For feed-forward agents. NAF gained nothing from these.
+# For feed-forward agents. Fourier features made NAF explore too little.
 DISCRETE: dict[str, Settings] = {
     "vector": {
         "activation": "silu",
@@ -61,11 +61,23 @@ WIDE_GAPS: dict[str, Settings] = {
 CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",
+    # Loud noise finds a distant goal, but nothing balances or holds still until it is quiet.
+    "noise_end": 0.02,
+    "noise_half_life": 3_200,
     "peak_reach": 4.0,
     "n_step": 3,
     "batch_size": 128,
     "log_every": 500,
     "warmup_steps": 500,
+}
+# For feed-forward NAF. Returns include the noise, so the recent, quieter steps are the truer.
+NAF: dict[str, Settings] = {
+    "vector": {
+        "activation": "silu",
+        "learning_rate": 1.5e-3,
+        "target_update_rate": 0.02,
+        "recency": 10.0,
+    },
 }
 # IQN runs its head once for every tau, and a core once for every step of a window. Each gets
 # smaller or rarer updates, so that a run takes about as long.

@@ -66,7 +66,13 @@ PAPERS: dict[str, Settings] = {
     "pg-dqn": _PREFERENCE,
     "iqn": _IQN,
     "recurrent-iqn": _IQN | {"recurrent_size": 512},
-    "naf": _PLAIN | {"learning_rate": 1e-3, "clip_global_norm": 1.0, "target_update_rate": 1e-3},
+    "naf": _PLAIN
+    | {
+        "learning_rate": 1e-3,
+        "clip_global_norm": 1.0,
+        "target_update_rate": 1e-3,
+        "noise_end": 0.2,
+    },
     "c51": _C51,
     "qr-dqn": _QUANTILES | {"num_quantiles": 200},
     "rainbow": _C51

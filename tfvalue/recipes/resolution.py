@@ -17,6 +17,7 @@ from tfvalue.recipes.defaults import (
     DISCRETE,
     DUELING,
     IQN,
+    NAF,
     OBSERVATIONS,
     RECURRENT,
     WIDE_GAPS,
@@ -28,6 +29,7 @@ from tfvalue.values import check_options
 DEFAULT_REPLAY_BYTES = 2_500_000_000
 # Up to here, handing work to a second thread costs more than it saves.
 SMALL_UPDATE = 64 * 256 * 256
+NOISE_HALVINGS = 4  # in a long run
 # Starting a round costs more than a small update does, so fewer environments save them up.
 STEPS_PER_ROUND = 8
 # It takes this many environments to be worth a second thread.
@@ -80,6 +82,8 @@ def resolve(
         defaults |= ATARI[task.observations]
     if task.continuous:
         defaults |= CONTINUOUS
+        if not chosen.get("recurrent"):
+            defaults |= NAF.get(task.observations, {})
     elif not chosen.get("recurrent"):
         defaults |= DISCRETE.get(task.observations, {})
         if _suits_wide_gaps(task, chosen):
@@ -129,6 +133,10 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         is_short = options.epsilon_decay_steps > share and "epsilon_decay_share" not in given
         at_most_half = min(options.epsilon_decay_steps, options.steps // 2)
         implied["epsilon_decay_steps"] = at_most_half if is_short else None
+    if options.noise_half_life is not None:
+        stretched = max(options.noise_half_life, options.steps // NOISE_HALVINGS)
+        # Only a line ends the run on the size that was asked for.
+        implied["noise_half_life"] = None if "noise_end" in chosen else stretched
     if options.target_update_period > 1:
         implied["target_update_rate"] = 1.0
     if given.get("target_update_rate", 1) < 1:
