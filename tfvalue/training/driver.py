@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfvalue.compiling import compiled
 from tfvalue.drivers import CompiledDriver, real_steps
 from tfvalue.environments.environment import Environment, HostEnvironment
 from tfvalue.tfagents import PolicyStep, TimeStep, from_transition
@@ -34,14 +33,13 @@ class LearningDriver(CompiledDriver):
         # runs, so that how a run is cut into calls changes nothing.
         self.planned: PolicyStep | None = None
         self._cycle = cycle
-        self._first_action = compiled(self.policy.action, xla=False)
         self._act = cycle.fuse(self.policy.action)
         self.store_and_act = cycle.fuse(self._store_and_act)
         self.learn_and_act = cycle.fuse_updates(self._learn_and_act)
         self.update_ahead = cycle.fuse_updates(self._update_ahead)
 
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
-        step = self.planned or self._first_action(time_step, self._or_initial(state))
+        step = self.planned or self.policy.action(time_step, self._or_initial(state))
         self.planned = None  # until the loop ends well
         with tf.experimental.function_executor_type(self._executor()):
             time_step, step = self.compiled_loop(time_step, step, budget)
