@@ -47,6 +47,12 @@ def boards() -> Any:
     return wrappers.TransformObservation(cartpole(), lambda seen: seen > edges, space)
 
 
+def in_graph(copies: int) -> Any:
+    from benchmarks.graph_cartpole import GraphCartPole
+
+    return GraphCartPole(copies)
+
+
 def own_model(shape: tuple[int, ...], actions: int) -> Any:
     import keras
 
@@ -66,6 +72,8 @@ CASES: dict[str, dict[str, Any]] = {
     "500-actions": {"env": many_actions},
     "dict": {"env": dict_observations},
     "board": {"env": boards},
+    "in-graph": {"env": functools.partial(in_graph, 8)},
+    "in-graph-1": {"env": functools.partial(in_graph, 1)},
     "own-model": {"model": own_model},
     "ram": {"env": "ALE/Boxing-ram-v5"},
     "ram-no-overlap": {"env": "ALE/Boxing-ram-v5", "overlap": False},

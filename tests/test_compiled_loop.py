@@ -18,6 +18,16 @@ CAPACITY = 160_000
 SMALL = {"hidden": (8, 8), "batch_size": 4, "replay_capacity": CAPACITY, "progress": False}
 
 
+def largest_copy(calls):
+    program = "".join(
+        call.experimental_get_compiler_ir(*given)(stage="optimized_hlo") for call, given in calls
+    )
+    copied = re.findall(r"= \w+\[([\d,]*)\]\S* copy\(", program)
+    sizes = [math.prod(int(size) for size in shape.split(",") if size) for shape in copied]
+    assert sizes, "the pattern no longer finds XLA's copies"
+    return max(sizes)
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -38,14 +48,7 @@ def test_xla_copies_no_replay_table(options):
     calls = [(driver.learn_and_act, arguments)]
     if trainer.options.overlap:
         calls = [(driver.update_ahead, arguments[:2]), (driver.store_and_act, arguments)]
-    program = "".join(
-        call.experimental_get_compiler_ir(*given)(stage="optimized_hlo") for call, given in calls
-    )
-
-    copied = re.findall(r"= \w+\[([\d,]*)\]\S* copy\(", program)
-    sizes = [math.prod(int(size) for size in shape.split(",") if size) for shape in copied]
-    assert sizes, "the pattern no longer finds XLA's copies"
-    assert max(sizes) < 1_000
+    assert largest_copy(calls) < 1_000
 
 
 def test_idle_steps_change_nothing_but_the_time():

@@ -239,6 +239,12 @@ policy = tfvalue.create_agent("dqn", env.time_step_spec(), env.action_spec()).co
 with tf.device("CPU:1"):  # as a GPU would be chosen for a stock loop
     tf.function(policy.action)(env.reset())
 assert policy.steps == 1
+
+from test_environments_tfagents import GraphWalk
+with tf.device("CPU:1"):
+    walk = GraphWalk()
+trainer = tfvalue.Trainer(walk, steps=60, hidden=(8,), progress=False).train()
+assert (trainer.driver.fits_xla, trainer.driver.env.steps) == (False, trainer.step)
 """
 
 

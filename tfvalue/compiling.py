@@ -27,6 +27,7 @@ if tf.__version__.startswith("2.20."):
         " --xla_disable_hlo_passes=onednn-contraction-rewriter,onednn-ops-rewriter"
     )
 
+_CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _has_islands = contextvars.ContextVar("has_islands", default=False)
 
 
@@ -34,6 +35,23 @@ def compiled(function: Callable[..., Any], xla: bool = True) -> Any:
     # TensorFlow counts traces by code object, and so would warn of retracing at every fifth agent.
     # A partial has none.
     return tf.function(functools.partial(function), jit_compile=xla, autograph=False)
+
+
+def can_compile(function: Any, *arguments: Any) -> bool:
+    """Asks XLA about a `compiled` function, without running it."""
+    try:
+        with quiet.muted_stderr():
+            function.experimental_get_compiler_ir(*arguments)(stage="hlo")
+    except (tf.errors.OpError, ValueError):
+        return False
+    return True
+
+
+def is_changed_by_xla(function: Any, *arguments: Any) -> bool:
+    """XLA skips checks, and ignores the seeds of random operations that keep their own state."""
+    graph = function.get_concrete_function(*arguments).graph.as_graph_def()
+    bodies = [graph.node, *(inner.node_def for inner in graph.library.function)]
+    return any(node.op in _CHECKS or "seed2" in node.attr for body in bodies for node in body)
 
 
 @functools.cache

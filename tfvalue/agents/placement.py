@@ -1,12 +1,11 @@
 """Where a network runs, and whether XLA compiles it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfvalue import quiet, spaces
-from tfvalue.compiling import HOST, compiled, start_xla
+from tfvalue import spaces
+from tfvalue.compiling import HOST, can_compile, compiled, start_xla
 from tfvalue.errors import UsageError
 from tfvalue.networks import ValueNetwork
 from tfvalue.options import Options
@@ -53,7 +52,7 @@ def allows_xla(network: ValueNetwork) -> bool:
     example = tf.nest.map_structure(
         lambda spec: tf.zeros([2, *spec.shape], spec.dtype), network.observation_spec
     )
-    compiles = can_compile(gradients, example)
+    compiles = can_compile(compiled(gradients), example)
     if options.jit_compile and not compiles:
         raise UsageError("XLA cannot compile this model. Drop jit_compile to use the plain graph.")
     return compiles
@@ -67,16 +66,6 @@ def trains_faster_without_xla(network: ValueNetwork, device: str) -> bool:
 
 def has_convolutions(network: ValueNetwork) -> bool:
     return any(weight.ndim > 2 for weight in network.trainable_weights)
-
-
-def can_compile(function: Callable[..., Any], *arguments: Any) -> bool:
-    """Asks XLA, without running the function."""
-    try:
-        with quiet.muted_stderr():
-            compiled(function).experimental_get_compiler_ir(*arguments)(stage="hlo")
-    except (tf.errors.OpError, ValueError):
-        return False
-    return True
 
 
 def _reads_pixels(observation_spec: Any) -> bool:

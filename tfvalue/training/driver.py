@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfvalue.compiling import can_compile, compiled, is_changed_by_xla
 from tfvalue.drivers import CompiledDriver, real_steps
 from tfvalue.environments.environment import Environment, HostEnvironment
 from tfvalue.tfagents import PolicyStep, TimeStep, from_transition
@@ -24,7 +25,8 @@ class LearningDriver(CompiledDriver):
     """Launching an XLA call costs more than a small update does, and more for every variable that
     it takes. So a step is one call if it can be, and an idle step's leaves out the learner.
 
-    With `overlap`, the updates are a call of their own, made while the environments step.
+    With `overlap`, the updates are a call of their own, made while the environments step. Without
+    it, an environment of TensorFlow operations lets the whole loop be one call.
     """
 
     def __init__(self, env: Environment, cycle: Cycle) -> None:
@@ -37,21 +39,32 @@ class LearningDriver(CompiledDriver):
         self.store_and_act = cycle.fuse(self._store_and_act)
         self.learn_and_act = cycle.fuse_updates(self._learn_and_act)
         self.update_ahead = cycle.fuse_updates(self._update_ahead)
+        self.xla_loop = compiled(self._loop)
+        self.fits_xla: bool | None = None  # whether it can stand in for the plain loop, once known
 
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
         step = self.planned or self.policy.action(time_step, self._or_initial(state))
         self.planned = None  # until the loop ends well
-        with tf.experimental.function_executor_type(self._executor()):
-            time_step, step = self.compiled_loop(time_step, step, budget)
+        time_step, step = self._run_loop(time_step, step, budget)
         self.planned = step
         return time_step, step.state
 
-    def _executor(self) -> str:
-        """The single-threaded executor is faster, but deadlocks on nested plain-graph functions."""
-        is_flat = self._cycle.is_all_xla and not self.observers and not self.transition_observers
-        is_ours = isinstance(self.env, HostEnvironment) and tf.executing_eagerly()
-        is_serial = not self._cycle.options.overlap
-        return "SINGLE_THREADED_EXECUTOR" if is_flat and is_ours and is_serial else ""
+    def _run_loop(self, *arguments: Any) -> tuple[TimeStep, PolicyStep]:
+        cycle, is_observed = self._cycle, self.observers or self.transition_observers
+        is_flat = cycle.is_all_xla and not is_observed and tf.executing_eagerly()
+        if cycle.options.overlap or not is_flat:
+            return self.compiled_loop(*arguments)
+        if isinstance(self.env, HostEnvironment):
+            # This executor is faster, but deadlocks on nested plain-graph functions.
+            with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+                return self.compiled_loop(*arguments)
+        if self.fits_xla is None:
+            self.fits_xla = (
+                cycle.is_fused
+                and not is_changed_by_xla(self.xla_loop, *arguments)
+                and can_compile(self.xla_loop, *arguments)
+            )
+        return (self.xla_loop if self.fits_xla else self.compiled_loop)(*arguments)
 
     def _loop(self, time_step: TimeStep, step: PolicyStep, budget: tf.Tensor) -> tuple:
         idle = functools.partial(self._step_then, self.store_and_act)
