@@ -59,11 +59,11 @@ def test_the_noise_stretches_over_long_runs_and_reaches_an_end_that_was_asked_fo
     def half_life(recipe=None, **given):
         return resolve("naf", recipe, task=Task(continuous=True), **given).noise_half_life
 
-    assert half_life(steps=1_000) == half_life(steps=10_000) == 3_200
+    assert [half_life(steps=steps) for steps in (1, 900, 5_000, 10_000)] == [1, 600, 3_200, 3_200]
     assert half_life(steps=100_000) == 25_000
     assert half_life(steps=100_000, noise_end=0.1, noise_half_life=70) == 70
     assert half_life(noise_end=0.1) is None
-    assert half_life("paper") is None
+    assert half_life("paper") is half_life("metarl") is None
 
 
 def test_wide_gaps_and_their_returns_come_together_and_only_for_the_plain_q_head():

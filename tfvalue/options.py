@@ -247,9 +247,12 @@ class ExplorationOptions:
     ucb_gain: float = option(2.0, "Weight of UCB's bonus.", low=0)
     boltzmann_temperature: float = option(0.1, "Softness of Boltzmann exploration.", above=0)
     noise_start: float = option(0.6, "Size of action noise at first; actions span -1 to 1.", low=0)
-    noise_end: float = option(0.2, "And in the end.", low=0)
+    noise_end: float = option(0.2, "The size that the noise falls towards.", low=0)
     noise_half_life: int | None = option(
-        None, "Steps in which it goes half way there; none is a line over the run.", low=1
+        None,
+        "Steps that halve its distance from noise_end; none is a line over the run. The default is "
+        "fitted to the run's length, and is none if you set noise_end.",
+        low=1,
     )
     noise_reversion: float = option(0.15, "Ornstein-Uhlenbeck's pull towards zero.", low=0, high=1)
     preference: bool = option(False, "Explore by a learned preference instead of uniformly.")

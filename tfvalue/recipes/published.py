@@ -19,6 +19,7 @@ _PLAIN: Settings = {
     "target_update_rate": 1.0,
     "shared_taus": False,
     "peak_reach": 1.0,
+    "noise_end": 0.2,
     "advantage_learning": 0.0,
     "recency": 1.0,
 }
@@ -66,13 +67,7 @@ PAPERS: dict[str, Settings] = {
     "pg-dqn": _PREFERENCE,
     "iqn": _IQN,
     "recurrent-iqn": _IQN | {"recurrent_size": 512},
-    "naf": _PLAIN
-    | {
-        "learning_rate": 1e-3,
-        "clip_global_norm": 1.0,
-        "target_update_rate": 1e-3,
-        "noise_end": 0.2,
-    },
+    "naf": _PLAIN | {"learning_rate": 1e-3, "clip_global_norm": 1.0, "target_update_rate": 1e-3},
     "c51": _C51,
     "qr-dqn": _QUANTILES | {"num_quantiles": 200},
     "rainbow": _C51

@@ -29,7 +29,6 @@ from tfvalue.values import check_options
 DEFAULT_REPLAY_BYTES = 2_500_000_000
 # Up to here, handing work to a second thread costs more than it saves.
 SMALL_UPDATE = 64 * 256 * 256
-NOISE_HALVINGS = 4  # in a long run
 # Starting a round costs more than a small update does, so fewer environments save them up.
 STEPS_PER_ROUND = 8
 # It takes this many environments to be worth a second thread.
@@ -134,9 +133,10 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         at_most_half = min(options.epsilon_decay_steps, options.steps // 2)
         implied["epsilon_decay_steps"] = at_most_half if is_short else None
     if options.noise_half_life is not None:
-        stretched = max(options.noise_half_life, options.steps // NOISE_HALVINGS)
+        # From one and a half halvings in a short run to four in a long one.
+        fitted = max(min(options.noise_half_life, 2 * options.steps // 3), options.steps // 4, 1)
         # Only a line ends the run on the size that was asked for.
-        implied["noise_half_life"] = None if "noise_end" in chosen else stretched
+        implied["noise_half_life"] = None if "noise_end" in chosen else fitted
     if options.target_update_period > 1:
         implied["target_update_rate"] = 1.0
     if given.get("target_update_rate", 1) < 1:
