@@ -74,6 +74,7 @@ CASES: dict[str, dict[str, Any]] = {
     "board": {"env": boards},
     "in-graph": {"env": functools.partial(in_graph, 8)},
     "in-graph-1": {"env": functools.partial(in_graph, 1)},
+    "in-graph-1-xla": {"env": functools.partial(in_graph, 1), "jit_compile": True},
     "own-model": {"model": own_model},
     "ram": {"env": "ALE/Boxing-ram-v5"},
     "ram-no-overlap": {"env": "ALE/Boxing-ram-v5", "overlap": False},

@@ -1,11 +1,11 @@
-"""With an environment of TensorFlow operations, the whole loop is one XLA program if it can be."""
+"""With an environment of TensorFlow operations, the whole loop can be one XLA program."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from test_compiled_loop import largest_copy
 from test_environments_tfagents import GraphWalk
-from trainers import assert_same_runs, small, weights
+from trainers import small, weights
 
 import tfvalue
 
@@ -31,6 +31,14 @@ class Certain(GraphWalk):
         return self._current_time_step()
 
 
+class Computed(GraphWalk):
+    """Its observation is worked out anew on every reading, and a graph rounds it in its own way."""
+
+    def _current_time_step(self):
+        step = super()._current_time_step()
+        return step._replace(observation=tf.sin(step.observation * 777.7 + 0.3) / 0.7)
+
+
 def test_it_learns_what_the_plain_loop_does():
     whole, plain = (small(Certain(), jit_compile=xla).train(100) for xla in (True, False))
 
@@ -41,26 +49,49 @@ def test_it_learns_what_the_plain_loop_does():
         np.testing.assert_allclose(weights(whole)[name], expected, atol=1e-5, err_msg=name)
 
 
-def test_a_resumed_run_is_the_undisturbed_one(tmp_path):
-    small(GraphWalk(), out=tmp_path / "whole", jit_compile=True).train()
-    small(GraphWalk(), out=tmp_path / "cut", jit_compile=True).train(50)
-    tfvalue.load(tmp_path / "cut", GraphWalk()).train()
-    assert_same_runs(tmp_path / "whole", tmp_path / "cut")
+@pytest.mark.parametrize("xla", [True, False])
+def test_a_resumed_run_is_the_undisturbed_one(xla, tmp_path):
+    whole = small(Computed(), jit_compile=xla).train()
+    cut = small(Computed(), out=tmp_path, jit_compile=xla)
+    for _ in range(20):
+        cut.train(5)
+    resumed = tfvalue.load(tmp_path, Computed()).train()
+
+    assert bool(resumed.driver.fits_xla) == xla
+    np.testing.assert_equal(weights(resumed), weights(whole))
 
 
 @pytest.mark.parametrize("options", [{}, {"prioritized": True, "train_every": 1}], ids=str)
 def test_it_copies_no_replay_table(options):
-    driver = small(GraphWalk(), jit_compile=True, replay_capacity=160_000, **options).driver
+    trainer = small(GraphWalk(), jit_compile=True, replay_capacity=160_000, **options)
+    driver = trainer.train(2).driver
+    assert driver.fits_xla
     time_step = driver.env.current_time_step()
     arguments = time_step, driver.policy.action(time_step), tf.constant(1, tf.int64)
     assert largest_copy([(driver.xla_loop, arguments)]) < 1_000
 
 
-def test_an_operation_that_xla_lacks_still_trains():
-    through_text = Paid(lambda reward: tf.strings.to_number(tf.strings.as_string(reward)))
-    trainer = small(through_text, jit_compile=True).train(100)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda reward: tf.strings.to_number(tf.strings.as_string(reward)),
+        lambda reward: tf.random.uniform(reward.shape),
+        lambda reward: tf.random.stateless_uniform(reward.shape, [3, 0]),
+        lambda reward: tf.debugging.check_numerics(reward, "reward"),
+    ],
+    ids=["not-in-xla", "global-seed", "own-seed", "check"],
+)
+def test_steps_that_xla_lacks_or_would_change_stay_a_plain_graph(change):
+    trainer = small(Paid(change), jit_compile=True).train(100)
     assert trainer.driver.fits_xla is False
     assert trainer.history["updates"][-1] == 20
+
+
+def test_steps_may_hold_shapes_that_depend_on_values():
+    def count_paid(reward):
+        return reward + tf.cast(tf.size(tf.boolean_mask(reward, reward > 0.5)), tf.float32)
+
+    assert small(Paid(count_paid), jit_compile=True).train(100).history["updates"][-1] == 20
 
 
 def test_the_environments_assertions_still_fire():
@@ -73,13 +104,7 @@ def test_the_environments_assertions_still_fire():
         small(Paid(checked), jit_compile=True).train()
 
 
-def test_the_environments_own_seed_still_counts():
-    def first_return(seed):
-        tf.random.set_seed(seed)
-        noisy = Paid(lambda reward: tf.random.uniform(reward.shape))
-        return small(noisy, jit_compile=True).train(50).history["return"][0]
-
-    try:
-        assert first_return(1) == first_return(1) != first_return(2)
-    finally:
-        tf.random.set_seed(None)
+def test_by_default_a_bad_index_is_an_error():
+    beyond = Paid(lambda reward: tf.gather([1.0, 2.0], 2 * tf.cast(reward, tf.int32)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"is not in \[0, 2\)"):
+        small(beyond, jit_compile=None).train()

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,6 +29,7 @@ if tf.__version__.startswith("2.20."):
     )
 
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
+_STATELESS_DRAW = re.compile("Stateless(?!If|While|Case)")
 _has_islands = contextvars.ContextVar("has_islands", default=False)
 
 
@@ -47,11 +49,17 @@ def can_compile(function: Any, *arguments: Any) -> bool:
     return True
 
 
-def is_changed_by_xla(function: Any, *arguments: Any) -> bool:
-    """XLA skips checks, and ignores the seeds of random operations that keep their own state."""
+def has_checks_or_seeds(function: Any, *arguments: Any) -> bool:
+    """XLA skips checks, and draws other numbers from a seed. A generator's may be any numbers."""
     graph = function.get_concrete_function(*arguments).graph.as_graph_def()
     bodies = [graph.node, *(inner.node_def for inner in graph.library.function)]
-    return any(node.op in _CHECKS or "seed2" in node.attr for body in bodies for node in body)
+    nodes = [node for body in bodies for node in body]
+    if any(node.op in _CHECKS or "seed2" in node.attr for node in nodes):
+        return True
+    draws = sum(bool(_STATELESS_DRAW.match(node.op)) for node in nodes)
+    return draws > sum(
+        node.op == "RngReadAndSkip" for node in nodes
+    )  # a generator's draws have one
 
 
 @functools.cache

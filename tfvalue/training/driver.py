@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfvalue.compiling import can_compile, compiled, is_changed_by_xla
+from tfvalue.compiling import can_compile, compiled, has_checks_or_seeds
 from tfvalue.drivers import CompiledDriver, real_steps
 from tfvalue.environments.environment import Environment, HostEnvironment
 from tfvalue.tfagents import PolicyStep, TimeStep, from_transition
@@ -26,7 +26,7 @@ class LearningDriver(CompiledDriver):
     it takes. So a step is one call if it can be, and an idle step's leaves out the learner.
 
     With `overlap`, the updates are a call of their own, made while the environments step. Without
-    it, an environment of TensorFlow operations lets the whole loop be one call.
+    it, an environment of TensorFlow operations can let the whole loop be one call.
     """
 
     def __init__(self, env: Environment, cycle: Cycle) -> None:
@@ -60,8 +60,9 @@ class LearningDriver(CompiledDriver):
                 return self.compiled_loop(*arguments)
         if self.fits_xla is None:
             self.fits_xla = (
-                cycle.is_fused
-                and not is_changed_by_xla(self.xla_loop, *arguments)
+                bool(cycle.options.jit_compile)  # only if asked: XLA hides a bad index
+                and cycle.is_fused
+                and not has_checks_or_seeds(self.xla_loop, *arguments)
                 and can_compile(self.xla_loop, *arguments)
             )
         return (self.xla_loop if self.fits_xla else self.compiled_loop)(*arguments)
@@ -84,6 +85,9 @@ class LearningDriver(CompiledDriver):
         return time_step, plan.step
 
     def _step_then(self, react: Callable, time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
+        if not isinstance(self.env, HostEnvironment):
+            # A run's first time step was computed outside the loop, and may have rounded otherwise.
+            time_step = self.env.current_time_step()
         next_time_step = self._advance(time_step, plan.step)
         # A plain graph would otherwise count a step on which the environment fails.
         with tf.control_dependencies([next_time_step.reward]):
