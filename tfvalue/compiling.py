@@ -57,9 +57,8 @@ def has_checks_or_seeds(function: Any, *arguments: Any) -> bool:
     if any(node.op in _CHECKS or "seed2" in node.attr for node in nodes):
         return True
     draws = sum(bool(_STATELESS_DRAW.match(node.op)) for node in nodes)
-    return draws > sum(
-        node.op == "RngReadAndSkip" for node in nodes
-    )  # a generator's draws have one
+    from_generators = sum(node.op == "RngReadAndSkip" for node in nodes)
+    return draws > from_generators
 
 
 @functools.cache
