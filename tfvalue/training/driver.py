@@ -35,6 +35,8 @@ class LearningDriver(CompiledDriver):
         # runs, so that how a run is cut into calls changes nothing.
         self.planned: PolicyStep | None = None
         self._cycle = cycle
+        # Called eagerly, TF-Agents' `action` would warn of retracing at every fifth Trainer.
+        self._first_action = compiled(self.policy.action, xla=False)
         self._act = cycle.fuse(self.policy.action)
         self.store_and_act = cycle.fuse(self._store_and_act)
         self.learn_and_act = cycle.fuse_updates(self._learn_and_act)
@@ -43,7 +45,7 @@ class LearningDriver(CompiledDriver):
         self.fits_xla: bool | None = None  # whether it can stand in for the plain loop, once known
 
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
-        step = self.planned or self.policy.action(time_step, self._or_initial(state))
+        step = self.planned or self._first_action(time_step, self._or_initial(state))
         self.planned = None  # until the loop ends well
         time_step, step = self._run_loop(time_step, step, budget)
         self.planned = step
