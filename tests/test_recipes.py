@@ -66,6 +66,13 @@ def test_the_noise_stretches_over_long_runs_and_reaches_an_end_that_was_asked_fo
     assert half_life("paper") is half_life("metarl") is None
 
 
+def test_naf_favours_recent_steps_only_with_many_environments():
+    many, instance = Task(continuous=True), Task(continuous=True, fixed_num_envs=1)
+    assert resolve(task=many).recency == 10
+    assert resolve(task=many, num_envs=7).recency == resolve(task=instance).recency == 1
+    assert resolve(task=instance, recency=3).recency == 3
+
+
 def test_wide_gaps_and_their_returns_come_together_and_only_for_the_plain_q_head():
     def chosen(*arguments, **given):
         options = resolve(*arguments, **given)

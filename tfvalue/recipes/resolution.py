@@ -33,6 +33,8 @@ SMALL_UPDATE = 64 * 256 * 256
 STEPS_PER_ROUND = 8
 # It takes this many environments to be worth a second thread.
 FEWEST_OVERLAPPED_ENVS = 8
+# With fewer, recent steps come from so few episodes that NAF can settle on a poor habit.
+FEWEST_ENVS_FOR_NAF_RECENCY = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,6 +155,8 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
         implied["peak_reach"] = 1.0  # and it may have been trained for a plain tanh
     if options.prioritized or options.replay is not None or task.has_logged_steps:
         implied["recency"] = 1.0  # the first two draw in their own way, and a log's order is no age
+    if task.continuous and (task.fixed_num_envs or options.num_envs) < FEWEST_ENVS_FOR_NAF_RECENCY:
+        implied["recency"] = 1.0
     if not options.layer_norm:
         implied["activation"] = "relu"  # SiLU is nearly linear on small inputs
     implied = {name: value for name, value in implied.items() if name not in chosen}
