@@ -83,11 +83,9 @@ def resolve(
         defaults |= ATARI[task.observations]
     if task.continuous:
         defaults |= CONTINUOUS
-        if not chosen.get("recurrent"):
-            defaults |= NAF.get(task.observations, {})
-    elif not chosen.get("recurrent"):
-        defaults |= DISCRETE.get(task.observations, {})
-        if _suits_wide_gaps(task, chosen):
+    if not chosen.get("recurrent"):
+        defaults |= (NAF if task.continuous else DISCRETE).get(task.observations, {})
+        if not task.continuous and _suits_wide_gaps(task, chosen):
             defaults |= WIDE_GAPS.get(task.observations, {})
     if chosen.get("head") == "iqn":
         defaults |= IQN[task.observations]
@@ -123,6 +121,7 @@ def _has_own_layers(settings: Settings) -> bool:
 
 def _implied(options: Options, task: Task, chosen: Settings, given: Settings) -> Settings:
     """Defaults that follow from other options."""
+    num_envs = task.fixed_num_envs or options.num_envs
     implied: Settings = {
         "warmup_steps": min(options.warmup_steps, options.steps // 10),
         "replay_capacity": min(
@@ -153,9 +152,7 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
     if options.head_model is not None:
         implied["fourier_scale"] = None  # it may expect features of a width in `hidden`
         implied["peak_reach"] = 1.0  # and it may have been trained for a plain tanh
-    if options.prioritized or options.replay is not None or task.has_logged_steps:
-        implied["recency"] = 1.0  # the first two draw in their own way, and a log's order is no age
-    if task.continuous and (task.fixed_num_envs or options.num_envs) < FEWEST_ENVS_FOR_NAF_RECENCY:
+    if not _suits_recency(options, task, num_envs):
         implied["recency"] = 1.0
     if not options.layer_norm:
         implied["activation"] = "relu"  # SiLU is nearly linear on small inputs
@@ -181,12 +178,20 @@ def _implied(options: Options, task: Task, chosen: Settings, given: Settings) ->
                 f"{task.fixed_num_envs}. Pass an id or a function that makes one instead."
             )
         implied["num_envs"] = task.fixed_num_envs
-    return implied | _pace(options, task, chosen)
+    return implied | _pace(options, task, chosen, num_envs)
 
 
-def _pace(options: Options, task: Task, chosen: Settings) -> Settings:
+def _suits_recency(options: Options, task: Task, num_envs: int) -> bool:
+    return not (
+        options.prioritized  # it draws in its own way
+        or options.replay is not None  # and so does a user's
+        or task.has_logged_steps  # a log's order is no age
+        or (task.continuous and num_envs < FEWEST_ENVS_FOR_NAF_RECENCY)
+    )
+
+
+def _pace(options: Options, task: Task, chosen: Settings, num_envs: int) -> Settings:
     """How updates are grouped and when they are made, for speed."""
-    num_envs = task.fixed_num_envs or options.num_envs
     if num_envs >= FEWEST_OVERLAPPED_ENVS:
         # Steps with no update due would only be slowed, and pixels leave no core idle.
         gains = options.train_every <= num_envs and task.observations != "pixels"
