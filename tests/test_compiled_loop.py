@@ -36,6 +36,7 @@ def largest_copy(calls):
         {"num_envs": 1, "prioritized": True},
         {"num_envs": 8, "prioritized": True, "frame_stack": 2},
         {"num_envs": 8, "frame_stack": 2, "overlap": False},
+        {"num_envs": 8, "prioritized": True, "overlap": False},
         {"num_envs": 8, "prioritized": True, "frame_stack": 2, "overlap": False},
     ],
     ids=str,
@@ -81,6 +82,16 @@ def test_convolutions_train_outside_xla_loops_and_as_a_plain_graph_would(side, t
     assert int(ours.agent.train_step_counter) == 5
     for name, expected in weights(plain).items():
         np.testing.assert_allclose(weights(ours)[name], expected, atol=1e-5, err_msg=name)
+
+
+def test_many_trainers_bring_no_warning_of_retracing(caplog):
+    for _ in range(6):
+        small(hidden=(2,)).train(2)
+    assert "retracing" not in caplog.text
+
+    for _ in range(6):  # the warning can be seen from here
+        tf.function(lambda: tf.constant(0))()
+    assert "retracing" in caplog.text
 
 
 def test_wide_layers_compile_under_our_flags():

@@ -1,13 +1,16 @@
 """With an environment of TensorFlow operations, the whole loop can be one XLA program."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from test_compiled_loop import largest_copy
+from test_environments import assert_same
 from test_environments_tfagents import GraphWalk
 from trainers import small, weights
 
 import tfvalue
+from tfvalue.environments import make_environment
 
 
 class Paid(GraphWalk):
@@ -39,6 +42,13 @@ class Computed(GraphWalk):
         return step._replace(observation=tf.sin(step.observation * 777.7 + 0.3) / 0.7)
 
 
+class Noisy(GraphWalk):
+    """Every reading of its observation draws new noise."""
+
+    def _current_time_step(self):
+        return super()._current_time_step()._replace(observation=self.generator.normal([2, 1]))
+
+
 def test_it_learns_what_the_plain_loop_does():
     whole, plain = (small(Certain(), jit_compile=xla).train(100) for xla in (True, False))
 
@@ -49,16 +59,42 @@ def test_it_learns_what_the_plain_loop_does():
         np.testing.assert_allclose(weights(whole)[name], expected, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.parametrize("make", [Computed, Noisy])
 @pytest.mark.parametrize("xla", [True, False])
-def test_a_resumed_run_is_the_undisturbed_one(xla, tmp_path):
-    whole = small(Computed(), jit_compile=xla).train()
-    cut = small(Computed(), out=tmp_path, jit_compile=xla)
+def test_a_resumed_run_is_the_undisturbed_one(make, xla, tmp_path):
+    whole = small(make(), jit_compile=xla).train()
+    cut = small(make(), out=tmp_path, jit_compile=xla)
     for _ in range(20):
         cut.train(5)
-    resumed = tfvalue.load(tmp_path, Computed()).train()
+    resumed = tfvalue.load(tmp_path, make()).train()
 
-    assert bool(resumed.driver.fits_xla) == xla
+    assert resumed.driver.fits_xla == xla
     np.testing.assert_equal(weights(resumed), weights(whole))
+
+
+def test_the_observation_that_was_acted_on_is_the_one_stored():
+    trainer, rows = small(Noisy()), []
+    seen = trainer.driver.env.current_time_step().observation
+    trainer.driver.observers.append(
+        lambda row: tf.numpy_function(rows.append, [row.observation], [])
+    )
+    trainer.train(2)
+    np.testing.assert_array_equal(rows, [seen])
+
+
+def test_a_state_without_a_time_step_is_restored_from_its_variables():
+    first, second = make_environment(GraphWalk), make_environment(GraphWalk)
+    expected = first.step([1, 1])
+    second.restore({name: array for name, array in first.state().items() if "variable" in name})
+    assert_same(second.current_time_step(), expected)
+
+
+def test_a_models_dropout_does_not_keep_the_steps_out():
+    layers = [keras.Input([1]), keras.layers.Dense(8), keras.layers.Dropout(0.5)]
+    model = keras.Sequential([*layers, keras.layers.Dense(2)])
+    trainer = small(GraphWalk(), model=model, jit_compile=True).train(100)
+    assert trainer.driver.fits_xla
+    assert trainer.history["updates"][-1] == 20
 
 
 @pytest.mark.parametrize("options", [{}, {"prioritized": True, "train_every": 1}], ids=str)
@@ -83,7 +119,7 @@ def test_it_copies_no_replay_table(options):
 )
 def test_steps_that_xla_lacks_or_would_change_stay_a_plain_graph(change):
     trainer = small(Paid(change), jit_compile=True).train(100)
-    assert trainer.driver.fits_xla is False
+    assert not trainer.driver.fits_xla
     assert trainer.history["updates"][-1] == 20
 
 
@@ -91,7 +127,9 @@ def test_steps_may_hold_shapes_that_depend_on_values():
     def count_paid(reward):
         return reward + tf.cast(tf.size(tf.boolean_mask(reward, reward > 0.5)), tf.float32)
 
-    assert small(Paid(count_paid), jit_compile=True).train(100).history["updates"][-1] == 20
+    trainer = small(Paid(count_paid), jit_compile=True).train(100)
+    assert trainer.driver.fits_xla
+    assert trainer.history["updates"][-1] == 20
 
 
 def test_the_environments_assertions_still_fire():
@@ -104,7 +142,18 @@ def test_the_environments_assertions_still_fire():
         small(Paid(checked), jit_compile=True).train()
 
 
-def test_by_default_a_bad_index_is_an_error():
-    beyond = Paid(lambda reward: tf.gather([1.0, 2.0], 2 * tf.cast(reward, tf.int32)))
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"is not in \[0, 2\)"):
-        small(beyond, jit_compile=None).train()
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda paid: tf.gather([1, 2], 2 * paid), r"is not in \[0, 2\)"),
+        (lambda paid: 1 // paid, "division by zero"),
+    ],
+    ids=["index", "divisor"],
+)
+def test_mistakes_that_xla_hides_are_errors_by_default(mistake, message):
+    def mistaken():
+        return Paid(lambda reward: tf.cast(mistake(tf.cast(reward, tf.int32)), tf.float32))
+
+    assert small(mistaken(), jit_compile=True).train(100).step >= 100
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        small(mistaken(), jit_compile=None).train()

@@ -49,9 +49,9 @@ def can_compile(function: Any, *arguments: Any) -> bool:
     return True
 
 
-def has_checks_or_seeds(function: Any, *arguments: Any) -> bool:
+def has_checks_or_seeds(function: Callable[..., Any], *arguments: Any) -> bool:
     """XLA skips checks, and draws other numbers from a seed. A generator's may be any numbers."""
-    graph = function.get_concrete_function(*arguments).graph.as_graph_def()
+    graph = compiled(function, xla=False).get_concrete_function(*arguments).graph.as_graph_def()
     bodies = [graph.node, *(inner.node_def for inner in graph.library.function)]
     nodes = [node for body in bodies for node in body]
     if any(node.op in _CHECKS or "seed2" in node.attr for node in nodes):

@@ -1,15 +1,16 @@
 """The Trainer's driver, which learns as it goes: step, store, update as is due, act."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfvalue.compiling import can_compile, compiled, has_checks_or_seeds
+from tfvalue.compiling import HOST, can_compile, compiled, has_checks_or_seeds
 from tfvalue.drivers import CompiledDriver, real_steps
 from tfvalue.environments.environment import Environment, HostEnvironment
-from tfvalue.tfagents import PolicyStep, TimeStep, from_transition
+from tfvalue.tfagents import PolicyStep, TimeStep, from_transition, tensor_spec
 from tfvalue.training.cycle import Cycle
 
 
@@ -42,32 +43,45 @@ class LearningDriver(CompiledDriver):
         self.learn_and_act = cycle.fuse_updates(self._learn_and_act)
         self.update_ahead = cycle.fuse_updates(self._update_ahead)
         self.xla_loop = compiled(self._loop)
-        self.fits_xla: bool | None = None  # whether it can stand in for the plain loop, once known
+
+    @property
+    def fits_xla(self) -> bool:
+        """Whether the whole loop, with the environment's steps, runs as one XLA program."""
+        is_asked = bool(self._cycle.options.jit_compile)  # never by default: XLA hides a bad index
+        return is_asked and self._is_flat() and self._xla_keeps_the_steps
 
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
         step = self.planned or self._first_action(time_step, self._or_initial(state))
         self.planned = None  # until the loop ends well
-        time_step, step = self._run_loop(time_step, step, budget)
+        loop = self.xla_loop if self.fits_xla else self.compiled_loop
+        with self._executor():
+            time_step, step = loop(time_step, step, budget)
         self.planned = step
         return time_step, step.state
 
-    def _run_loop(self, *arguments: Any) -> tuple[TimeStep, PolicyStep]:
-        cycle, is_observed = self._cycle, self.observers or self.transition_observers
-        is_flat = cycle.is_all_xla and not is_observed and tf.executing_eagerly()
-        if cycle.options.overlap or not is_flat:
-            return self.compiled_loop(*arguments)
-        if isinstance(self.env, HostEnvironment):
+    def _is_flat(self) -> bool:
+        """Whether the loop is the outermost function, and only steps and calls XLA in turn."""
+        is_observed = self.observers or self.transition_observers
+        is_serial = not (self._cycle.options.overlap or is_observed)
+        return is_serial and self._cycle.is_all_xla and tf.executing_eagerly()
+
+    def _executor(self) -> contextlib.AbstractContextManager:
+        if isinstance(self.env, HostEnvironment) and self._is_flat():
             # This executor is faster, but deadlocks on nested plain-graph functions.
-            with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-                return self.compiled_loop(*arguments)
-        if self.fits_xla is None:
-            self.fits_xla = (
-                bool(cycle.options.jit_compile)  # only if asked: XLA hides a bad index
-                and cycle.is_fused
-                and not has_checks_or_seeds(self.xla_loop, *arguments)
-                and can_compile(self.xla_loop, *arguments)
-            )
-        return (self.xla_loop if self.fits_xla else self.compiled_loop)(*arguments)
+            return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+        return contextlib.nullcontext()
+
+    @functools.cached_property
+    def _xla_keeps_the_steps(self) -> bool:
+        """Whether XLA can compile the environment's steps with the updates, and change nothing."""
+        if isinstance(self.env, HostEnvironment) or not self._cycle.is_fused:
+            return False
+        with tf.device(HOST):
+            specs = self.env.time_step_spec(), self.policy.policy_step_spec
+            time_step, step = tensor_spec.zero_spec_nest(specs, outer_dims=[self.env.batch_size])
+            if has_checks_or_seeds(self.env.step, step.action):
+                return False
+            return can_compile(self.xla_loop, time_step, step, tf.constant(0, tf.int64))
 
     def _loop(self, time_step: TimeStep, step: PolicyStep, budget: tf.Tensor) -> tuple:
         idle = functools.partial(self._step_then, self.store_and_act)
@@ -87,9 +101,6 @@ class LearningDriver(CompiledDriver):
         return time_step, plan.step
 
     def _step_then(self, react: Callable, time_step: TimeStep, plan: Plan) -> tuple[TimeStep, Plan]:
-        if not isinstance(self.env, HostEnvironment):
-            # A run's first time step was computed outside the loop, and may have rounded otherwise.
-            time_step = self.env.current_time_step()
         next_time_step = self._advance(time_step, plan.step)
         # A plain graph would otherwise count a step on which the environment fails.
         with tf.control_dependencies([next_time_step.reward]):
@@ -104,7 +115,11 @@ class LearningDriver(CompiledDriver):
         return self._step_then(self.store_and_act, time_step, plan._replace(remaining=remaining))
 
     def _update_ahead(self, remaining: tf.Tensor, time_step: TimeStep) -> tf.Tensor:
-        self._cycle.update(self._cycle.agent.env_steps.read_value(), real_steps(time_step))
+        return self._update(remaining, self._cycle.agent.env_steps.read_value(), time_step)
+
+    def _update(self, remaining: tf.Tensor, start: tf.Tensor, time_step: TimeStep) -> tf.Tensor:
+        """Returns the steps that remain: none, once the losses have diverged."""
+        self._cycle.update(start, real_steps(time_step))
         return tf.where(self._cycle.losses_are_finite(), remaining, 0)
 
     def _store_and_act(
@@ -116,10 +131,9 @@ class LearningDriver(CompiledDriver):
     def _learn_and_act(
         self, remaining: tf.Tensor, time_step: TimeStep, step: PolicyStep, next_time_step: TimeStep
     ) -> Plan:
-        start, steps = self._cycle.agent.env_steps.read_value(), real_steps(time_step)
+        start = self._cycle.agent.env_steps.read_value()
         self._cycle.store(from_transition(time_step, step, next_time_step))
-        self._cycle.update(start, steps)
-        remaining = tf.where(self._cycle.losses_are_finite(), remaining - steps, 0)
+        remaining = self._update(remaining - real_steps(time_step), start, time_step)
         return self._plan(remaining, next_time_step, step)
 
     def _plan(self, remaining: tf.Tensor, time_step: TimeStep, previous: PolicyStep) -> Plan:
