@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from test_compiled_loop import largest_copy
-from test_environments import assert_same
 from test_environments_tfagents import GraphWalk
 from trainers import small, weights
 
 import tfvalue
-from tfvalue.environments import make_environment
+from tfvalue.training.loop import Loop
 
 
 class Paid(GraphWalk):
@@ -72,21 +71,26 @@ def test_a_resumed_run_is_the_undisturbed_one(make, xla, tmp_path):
     np.testing.assert_equal(weights(resumed), weights(whole))
 
 
-def test_the_observation_that_was_acted_on_is_the_one_stored():
-    trainer, rows = small(Noisy()), []
-    seen = trainer.driver.env.current_time_step().observation
-    trainer.driver.observers.append(
-        lambda row: tf.numpy_function(rows.append, [row.observation], [])
+def test_the_next_call_starts_from_the_observation_that_was_acted_on():
+    trainer, pairs = small(Noisy()), []
+
+    def record(transition):
+        before, _, after = transition
+        tf.numpy_function(pairs.append, [[before.observation, after.observation]], [])
+
+    trainer.driver.transition_observers.append(record)
+    trainer.train(2).train(2)
+    np.testing.assert_array_equal(pairs[0][1], pairs[1][0])
+
+
+def test_a_checkpoint_without_the_time_step_resumes(tmp_path, monkeypatch):
+    entries = Loop.entries
+    monkeypatch.setattr(
+        Loop, "entries", lambda loop: (pair for pair in entries(loop) if "seen/" not in pair[0])
     )
-    trainer.train(2)
-    np.testing.assert_array_equal(rows, [seen])
-
-
-def test_a_state_without_a_time_step_is_restored_from_its_variables():
-    first, second = make_environment(GraphWalk), make_environment(GraphWalk)
-    expected = first.step([1, 1])
-    second.restore({name: array for name, array in first.state().items() if "variable" in name})
-    assert_same(second.current_time_step(), expected)
+    small(GraphWalk(), out=tmp_path).train(100)
+    resumed = tfvalue.load(tmp_path, GraphWalk()).train()
+    np.testing.assert_equal(weights(resumed), weights(small(GraphWalk()).train()))
 
 
 def test_a_models_dropout_does_not_keep_the_steps_out():

@@ -52,7 +52,7 @@ class CompiledDriver(Driver):
     ) -> tuple[TimeStep, Any]:
         """Returns the last time step and the policy's state."""
         if time_step is None:
-            time_step = self.env.current_time_step()
+            time_step = self.current_time_step()
         budget = tf.constant(self.num_steps if num_steps is None else num_steps, tf.int64)
         try:
             return self._run(time_step, policy_state, budget)
@@ -68,6 +68,10 @@ class CompiledDriver(Driver):
         if observers != self._traced_observers:
             self._traced_observers, self._traced_loop = observers, compiled(self._loop, xla=False)
         return self._traced_loop
+
+    def current_time_step(self) -> TimeStep:
+        """Where `run` starts, unless it is given a time step."""
+        return self.env.current_time_step()
 
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
         return self.compiled_loop(time_step, self._or_initial(state), budget)

@@ -158,10 +158,7 @@ class NumpyView(PyEnvironment):
 
 
 class GraphEnvironment(Environment):
-    """A user's TFEnvironment, which steps with no Python. Its state is its variables.
-
-    Its latest time step is kept too. Read again, it might round otherwise, or draw new noise.
-    """
+    """A user's TFEnvironment, which steps with no Python. Its state is its variables."""
 
     def __init__(self, adapter: BatchAdapter, options: EnvironmentOptions, seed: int) -> None:
         defaults = EnvironmentOptions()
@@ -179,55 +176,37 @@ class GraphEnvironment(Environment):
             each.state if isinstance(each, tf.random.Generator) else each
             for each in held_state(self._env)
         ]
-        self._latest = [
-            tf.Variable(tensor, trainable=False)
-            for tensor in self._conform(self._env.current_time_step())
-        ]
 
     @property
     def steps(self) -> int:
         return int(self._steps)
 
     def state(self) -> dict[str, np.ndarray]:
-        groups = {"variable": self._variables, "time_step": self._latest}
-        return {
-            f"{name}_{index}": np.array(variable.numpy())
-            for name, variables in groups.items()
-            for index, variable in enumerate(variables)
-        }
+        return {f"variable_{i}": np.array(each.numpy()) for i, each in enumerate(self._variables)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         for index, variable in enumerate(self._variables):
             variable.assign(state[f"variable_{index}"])
-        if "time_step_0" not in state:  # optional in a run folder
-            self._keep(self._env.current_time_step())
-            return
-        for index, variable in enumerate(self._latest):
-            variable.assign(state[f"time_step_{index}"])
 
     def _current_time_step(self) -> TimeStep:
-        return self._pack([variable.read_value() for variable in self._latest])
+        return self._conform(self._env.current_time_step())
 
     def _reset(self) -> TimeStep:
-        return self._keep(self._env.reset())
+        return self._conform(self._env.reset())
 
     def _step(self, action: Any) -> TimeStep:
         spec = self._env.action_spec()
         action = tf.reshape(tf.cast(action, spec.dtype), [self.batch_size, *spec.shape])
-        time_step = self._keep(self._env.step(action))
+        time_step = self._conform(self._env.step(action))
         self._steps.assign_add(tf.math.count_nonzero(time_step.step_type != StepType.FIRST))
         return time_step
 
-    def _keep(self, time_step: TimeStep) -> TimeStep:
-        tensors = self._conform(time_step)
-        for variable, tensor in zip(self._latest, tensors, strict=True):
-            variable.assign(tensor, read_value=False)
-        return self._pack(tensors)
-
-    def _conform(self, time_step: TimeStep) -> list[tf.Tensor]:
-        """Flattens it, and gives it our dtypes and static shapes."""
+    def _conform(self, time_step: TimeStep) -> TimeStep:
+        """Gives it our dtypes and static shapes."""
         pairs = zip(tf.nest.flatten(time_step), tf.nest.flatten(self.time_step_spec()), strict=True)
-        return [
-            tf.reshape(tf.cast(tensor, spec.dtype), [self.batch_size, *spec.shape])
-            for tensor, spec in pairs
-        ]
+        return self._pack(
+            [
+                tf.reshape(tf.cast(tensor, spec.dtype), [self.batch_size, *spec.shape])
+                for tensor, spec in pairs
+            ]
+        )

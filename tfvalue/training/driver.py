@@ -35,6 +35,9 @@ class LearningDriver(CompiledDriver):
         # The next action is chosen in the same call as the update before it. It waits here between
         # runs, so that how a run is cut into calls changes nothing.
         self.planned: PolicyStep | None = None
+        # So does the time step that it answers, if the environment would have to compute that
+        # again: it might round otherwise, or draw new noise.
+        self.seen: TimeStep | None = None
         self._cycle = cycle
         # Called eagerly, TF-Agents' `action` would warn of retracing at every fifth Trainer.
         self._first_action = compiled(self.policy.action, xla=False)
@@ -50,14 +53,22 @@ class LearningDriver(CompiledDriver):
         is_asked = bool(self._cycle.options.jit_compile)  # never by default: XLA hides a bad index
         return is_asked and self._is_flat() and self._xla_keeps_the_steps
 
+    def current_time_step(self) -> TimeStep:
+        return self._remember(self.seen or self.env.current_time_step())
+
+    def _remember(self, time_step: TimeStep) -> TimeStep:
+        if not isinstance(self.env, HostEnvironment):
+            self.seen = time_step
+        return time_step
+
     def _run(self, time_step: TimeStep, state: Any, budget: tf.Tensor) -> tuple[TimeStep, Any]:
         step = self.planned or self._first_action(time_step, self._or_initial(state))
-        self.planned = None  # until the loop ends well
+        self.planned = self.seen = None  # until the loop ends well
         loop = self.xla_loop if self.fits_xla else self.compiled_loop
         with self._executor():
             time_step, step = loop(time_step, step, budget)
         self.planned = step
-        return time_step, step.state
+        return self._remember(time_step), step.state
 
     def _is_flat(self) -> bool:
         """Whether the loop is the outermost function, and only steps and calls XLA in turn."""

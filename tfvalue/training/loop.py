@@ -27,6 +27,12 @@ def acting_variables(agent: ValueAgent) -> dict[str, tf.Variable]:
     }
 
 
+def _nest(structure: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Packs arrays that are named by their places. None if there are none."""
+    tensors = [tf.constant(arrays[str(index)]) for index in range(len(arrays))]
+    return tf.nest.pack_sequence_as(structure, tensors) if tensors else None
+
+
 class Loop:
     def __init__(self, agent: ValueAgent, env: Environment) -> None:
         self.agent, self.env = agent, env
@@ -71,8 +77,9 @@ class Loop:
             yield name, variable.numpy()
         for name, array in self.env.state().items():
             yield f"environment/{name}", array
-        for index, tensor in enumerate(tf.nest.flatten(self.driver.planned or ())):
-            yield f"planned/{index}", tensor.numpy()
+        for name, nest in (("planned", self.driver.planned), ("seen", self.driver.seen)):
+            for index, tensor in enumerate(tf.nest.flatten(nest or ())):
+                yield f"{name}/{index}", tensor.numpy()
         if isinstance(self.replay, UniformReplay):
             for name, blocks in self.replay.storage.dump(int(self.replay.time)).items():
                 yield f"rows/{name}", blocks
@@ -81,11 +88,9 @@ class Loop:
         """Restores all but the acting variables, which were read when the run was opened."""
         self.env.restore(checkpoint.group("environment/"))
         checkpoint.assign(self._learning_variables() | self._collecting_variables())
-        planned = checkpoint.group("planned/")
-        if planned:
-            tensors = [tf.constant(planned[str(index)]) for index in range(len(planned))]
-            structure = self.agent.collect_policy.policy_step_spec
-            self.driver.planned = tf.nest.pack_sequence_as(structure, tensors)
+        policy = self.agent.collect_policy
+        self.driver.planned = _nest(policy.policy_step_spec, checkpoint.group("planned/"))
+        self.driver.seen = _nest(self.env.time_step_spec(), checkpoint.group("seen/"))
         if isinstance(self.replay, UniformReplay):
             storage = self.replay.storage
             storage.load({name: checkpoint.blocks(f"rows/{name}") for name in storage.tables})
@@ -94,7 +99,7 @@ class Loop:
         """Real observations, spread over the replay, for exports to check themselves on."""
         replay = self.replay
         if not (isinstance(replay, UniformReplay) and replay.time > 0):
-            rows = self.env.current_time_step()
+            rows = self.driver.current_time_step()
             return tf.nest.map_structure(np.asarray, rows.observation)
         return tf.nest.map_structure(
             lambda rows: rows.numpy()[:, 0], replay.spread(SAMPLE_SIZE).observation
