@@ -25,18 +25,20 @@ EXPERIMENTS = {
     "blackjack": ("Blackjack-v1", (None,), 50_000, 1, 20_000),
     "taxi": ("Taxi-v4", (None,), 50_000, 1, 500),
     "agents": ("CartPole-v1", tuple(name for name in AGENTS if name != "naf"), 25_000, 1, 20),
-    # The rest need the packages minatar and mujoco. NAF's defaults were also tuned on these four.
+    # The rest need the packages minatar and mujoco. The defaults were also tuned on these six.
     "naf-pendulum": ("InvertedPendulum-v5", (None,), 10_000, 5, 20),
     "naf-double-pendulum": ("InvertedDoublePendulum-v5", (None,), 20_000, 5, 20),
     "naf-reacher": ("Reacher-v5", (None,), 20_000, 5, 20),
     "naf-lunarlander": ("LunarLanderContinuous-v3", (None,), 50_000, 5, 20),
+    "double-pendulum": (f"InvertedDoublePendulum-v5{DISCRETE}", (None,), 40_000, 3, 20),
+    "hopper": (f"Hopper-v5{DISCRETE}", (None,), 50_000, 5, 20),
     # Checks on the defaults, which were tuned elsewhere.
     "naf-hopper": ("Hopper-v5", (None,), 50_000, 9, 20),
     "naf-cheetah": ("HalfCheetah-v5", (None,), 50_000, 3, 20),
     "naf-pusher": ("Pusher-v5", (None,), 50_000, 3, 20),
     "breakout": ("MinAtar/Breakout-v1", (None,), 200_000, 1, 50),
-    "double-pendulum": (f"InvertedDoublePendulum-v5{DISCRETE}", (None,), 40_000, 3, 20),
-    "hopper": (f"Hopper-v5{DISCRETE}", (None,), 50_000, 3, 20),
+    "reacher": (f"Reacher-v5{DISCRETE}", (None,), 30_000, 3, 20),
+    "swimmer": (f"Swimmer-v5{DISCRETE}", (None,), 40_000, 3, 20),
 }
 
 

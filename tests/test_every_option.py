@@ -87,6 +87,26 @@ def test_defaults_keep_waves_and_silu_for_inputs_of_known_size():
     assert chosen(normalize_observations=False, fourier_scale=2) == (2, "silu")
 
 
+@pytest.mark.parametrize(
+    ("spec", "agent", "given", "scale"),
+    [
+        (tf.TensorSpec([6]), "dqn", {}, 1.5),
+        (tf.TensorSpec([7]), "dqn", {}, 0.4),
+        (tf.TensorSpec([7]), "iqn", {}, 1.0),
+        ({"a": tf.TensorSpec([4]), "b": tf.TensorSpec([3])}, "dqn", {}, 0.4),
+        (tf.TensorSpec([7]), "dqn", {"fourier_scale": 2}, 2),
+        (tf.TensorSpec([7]), "dqn", {"normalize_observations": False}, None),
+        (tf.TensorSpec([7]), "r2d2", {}, None),
+    ],
+)
+def test_many_inputs_get_longer_waves(spec, agent, given, scale):
+    assert tfvalue.create_network(agent, spec, DISCRETE, **given).options.fourier_scale == scale
+
+
+def test_stacked_frames_count_as_inputs():
+    assert tfvalue.Trainer("CartPole-v1", frame_stack=2).agent.options.fourier_scale == 0.4
+
+
 @pytest.mark.parametrize(("steps", "decay"), [(4_000, 2_000), (50_000, 12_000), (100_000, None)])
 def test_vector_tasks_explore_for_longer_on_a_short_run(steps, decay):
     network = tfvalue.create_network("dqn", VECTOR, DISCRETE, steps=steps)

@@ -25,11 +25,13 @@ def options_reference() -> str:
             lines.append(
                 f"| `{field.name}` | {_text(field.default)} | {allowed} | {declared.help} |"
             )
+    few = recipes.MOST_NUMBERS_FOR_SHORT_WAVES
     layers = {
         "Defaults by kind of observation": recipes.OBSERVATIONS,
         "Defaults for Atari": recipes.ATARI,
         "Defaults for discrete actions with no recurrent core": recipes.DISCRETE,
         "Defaults for the plain Q head": recipes.WIDE_GAPS,
+        f"Defaults for the plain Q head on more than {few} numbers": recipes.LONG_WAVES,
         "Defaults for continuous actions": {"any": recipes.CONTINUOUS},
         "Defaults for NAF with no recurrent core": recipes.NAF,
         "Defaults for IQN, by kind of observation": recipes.IQN,

@@ -76,6 +76,7 @@ def describe_task(
     return Task(
         observations=atari or min(kinds, key=["pixels", "board", "vector", "categorical"].index),
         continuous=Actions(action_spec).continuous,
+        observation_numbers=sum(spec.shape.num_elements() for spec in leaves),
         observation_bytes=sum(spec.shape.num_elements() * spec.dtype.size for spec in leaves),
         atari=atari is not None,
         has_mask=key is not None,

@@ -58,6 +58,10 @@ DISCRETE: dict[str, Settings] = {
 WIDE_GAPS: dict[str, Settings] = {
     "vector": {"advantage_learning": 0.9, "n_step": 2, "gamma": 0.995, "fourier_scale": 1.5},
 }
+# Its short waves tell close states apart, but carry little over to new ones. A run can visit all
+# parts of a space of few numbers, and little of a larger one.
+MOST_NUMBERS_FOR_SHORT_WAVES = 6
+LONG_WAVES: dict[str, Settings] = {"vector": {"fourier_scale": 0.4}}
 CONTINUOUS: Settings = {
     "steps": 10_000,
     "explorer": "ou",

@@ -17,6 +17,8 @@ from tfvalue.recipes.defaults import (
     DISCRETE,
     DUELING,
     IQN,
+    LONG_WAVES,
+    MOST_NUMBERS_FOR_SHORT_WAVES,
     NAF,
     OBSERVATIONS,
     RECURRENT,
@@ -43,6 +45,7 @@ class Task:
 
     observations: str = "vector"  # a key of OBSERVATIONS
     continuous: bool = False
+    observation_numbers: int = 0
     observation_bytes: int = 0
     atari: bool = False
     fixed_num_envs: int | None = None
@@ -87,6 +90,8 @@ def resolve(
         defaults |= (NAF if task.continuous else DISCRETE).get(task.observations, {})
         if not task.continuous and _suits_wide_gaps(task, chosen):
             defaults |= WIDE_GAPS.get(task.observations, {})
+            if task.observation_numbers > MOST_NUMBERS_FOR_SHORT_WAVES:
+                defaults |= LONG_WAVES.get(task.observations, {})
     if chosen.get("head") == "iqn":
         defaults |= IQN[task.observations]
     if chosen.get("dueling"):

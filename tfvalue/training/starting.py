@@ -29,8 +29,12 @@ class NewRun(Run):
             folder.check_unused()
         placement.set_threads(given.get("threads") or None)  # before the environment can run TF
         self.source = source = Source(env, given.get("env_kwargs"))
+        task = spaces.describe_task(
+            source.observation_spec, source.action_spec, given, source.atari
+        )
         task = dataclasses.replace(
-            spaces.describe_task(source.observation_spec, source.action_spec, given, source.atari),
+            task,
+            observation_numbers=task.observation_numbers * given.get("frame_stack", 1),
             fixed_num_envs=source.fixed_num_envs,
             has_logged_steps=transitions is not None,
         )
