@@ -120,6 +120,28 @@ def test_no_flipped_byte_goes_unnoticed(tmp_path):
     assert refused > len(content) / 2
 
 
+def test_a_lambda_stored_by_another_python_is_asked_for_and_other_models_open(tmp_path):
+    def model(activation):
+        return keras.Sequential([keras.Input([4]), keras.layers.Dense(2, activation)])
+
+    def reloaded(name, **given):
+        return tfvalue.load(tmp_path / name, **given).q_values(OBSERVATION).tolist()
+
+    def stored_by_older_python(name, activation):
+        trainer = small(model=model(activation), out=tmp_path / name).train(100)
+        values = trainer.q_values(OBSERVATION).tolist()
+        assert reloaded(name, trust_model=True) == values
+        edit(trainer.out, versions={"python": "3.11.7"})
+        return values
+
+    assert stored_by_older_python("plain", "tanh") == reloaded("plain")
+
+    values = stored_by_older_python("lambda", lambda x: 2 * x)
+    with pytest.raises(UsageError, match=r"only Python 3\.11 can run.*model=\.\.\."):
+        reloaded("lambda", trust_model=True)
+    assert reloaded("lambda", model=model(lambda x: 2 * x)) == values
+
+
 def test_opening_a_run_executes_nothing_that_it_names(run, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)

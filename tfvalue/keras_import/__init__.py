@@ -10,13 +10,13 @@ import tensorflow as tf
 from tfvalue import spaces
 from tfvalue.errors import UsageError
 from tfvalue.keras_import.adoption import adopt
-from tfvalue.keras_import.files import save_model
+from tfvalue.keras_import.files import holds_bytecode, save_model
 from tfvalue.keras_import.models import as_model, cut, without_optimizer
 from tfvalue.networks import ValueNetwork
 from tfvalue.networks.own import usual_shape
 from tfvalue.options import Options
 
-__all__ = ["build_network", "save_model"]
+__all__ = ["build_network", "holds_bytecode", "save_model"]
 
 
 def build_network(observation_spec: Any, action_spec: Any, options: Options) -> ValueNetwork:

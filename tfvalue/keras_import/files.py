@@ -70,6 +70,14 @@ def save_model(model: keras.Model, path: str | os.PathLike) -> bool:
     return True
 
 
+def holds_bytecode(path: Path) -> bool:
+    """Keras stores a `lambda` as bytecode, which crashes any other version of Python."""
+    try:
+        return any(part["class_name"] == "__lambda__" for part in _parts(_read(path).config))
+    except Exception:  # `load_model` says what is wrong with the file
+        return False
+
+
 def _read(path: Path) -> Contents:
     # Content decides, as it does in Keras 2, which once wrote HDF5 under the name .keras.
     if zipfile.is_zipfile(path):

@@ -18,7 +18,10 @@ from tfvalue.runs import logs
 from tfvalue.runs.files import explained, replacing
 
 FORMAT = 1
-_MANIFEST_TYPES = {"env": str, "agent": str, "options": dict, "observations": dict, "actions": dict}
+_MANIFEST_TYPES = {
+    **dict.fromkeys(("env", "agent"), str),
+    **dict.fromkeys(("versions", "options", "observations", "actions"), dict),
+}
 # All that a process leaves if it is killed while it makes a run.
 _FIRST_FILES = {".lock", "checkpoint.npz", "model.keras", "head_model.keras", "run.json"}
 _PACKAGES = {"tensorflow", "keras", "tf-agents", "gymnasium", "ale-py", "numpy"}

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import json
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,10 @@ def lasting(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def recall(
-    stored: dict[str, Any], folder: Path, given: dict[str, Any]
+    manifest: dict[str, Any], folder: Path, given: dict[str, Any]
 ) -> tuple[Options, list[str]]:
     """Returns the options, and the names of those that were Python objects and are not given."""
+    stored = manifest["options"]
     for name in given.keys() - _CHANGEABLE:
         was_object = FIELDS[name].metadata["declared"].live and isinstance(stored.get(name), dict)
         before = stored.get(name, FIELDS[name].default)  # the run may be older than the option
@@ -60,11 +62,10 @@ def recall(
     for name in set(MODELS) & set(missing):
         raise UsageError(f"This run's model could not be stored. Use load(folder, {name}=...).")
     objects: dict[str, Any] = {name: _stand_in(name, stored) for name in missing}
+    objects |= {name: _model_file(name, folder, manifest) for name in MODELS if stored.get(name)}
     try:
         for name, value in stored.items():
-            if name in MODELS and value is not None:
-                objects[name] = str(folder / f"{name}.keras")
-            elif name in _KERAS_TYPES and isinstance(value, dict) and name not in missing:
+            if name in _KERAS_TYPES and isinstance(value, dict) and name not in missing:
                 objects[name] = _keras_object(value, _KERAS_TYPES[name])
         plain = check_options({name: stored[name] for name in stored.keys() - objects.keys()})
     except (KeyError, TypeError, ValueError) as error:
@@ -72,6 +73,17 @@ def recall(
             f"{folder / 'run.json'} is damaged, or from a newer tfvalue: {error}"
         ) from None
     return Options(**plain | objects | given), missing
+
+
+def _model_file(name: str, folder: Path, manifest: dict[str, Any]) -> str:
+    path = folder / f"{name}.keras"
+    python = str(manifest["versions"].get("python")).rpartition(".")[0]
+    if python != sysconfig.get_python_version() and keras_import.holds_bytecode(path):
+        raise UsageError(
+            f"{path} holds a lambda as bytecode, which only Python {python} can run. Build the "
+            f"model again and use load(folder, {name}=...), which restores its trained weights."
+        )
+    return str(path)
 
 
 def _stand_in(name: str, stored: dict[str, Any]) -> Any:

@@ -24,7 +24,7 @@ class StoredRun(Run):
         self.description = str(manifest.get("input", ""))
         self._env, self._is_best = manifest.get("env_id") if env is None else env, best
         self._env_is_given = env is not None
-        options, self._missing = stored_options.recall(manifest["options"], folder.path, given)
+        options, self._missing = stored_options.recall(manifest, folder.path, given)
         placement.set_threads(given.get("threads") or None)
         super().__init__(*_specs(manifest, folder), with_threads_if_possible(options), folder)
 
