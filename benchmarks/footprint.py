@@ -18,7 +18,7 @@ from benchmarks.harness import Result
 from benchmarks.tables import print_table, verdict
 
 # What was measured, its value, and the most that it may be.
-Figure = tuple[str, float, float]
+type Figure = tuple[str, float, float]
 
 
 def time_first_update() -> Result:

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
-CORES = os.cpu_count() or 1
-Result = dict[str, Any]
+CORES = os.process_cpu_count() or 1
+type Result = dict[str, Any]
 
 
-def run(*command: str | Path) -> str:
+def run(*command: str | Path, **variables: str) -> str:
     """Returns a command's output. If it fails, so does the benchmark, with its errors."""
-    process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    env = os.environ | variables
+    process = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     if process.returncode:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{process.stderr}")
     return process.stdout
@@ -37,7 +38,11 @@ def peers_python(folder: Path) -> Path:
     if not any(folder.glob("lib/*/site-packages/torch")):
         note(f"Installing the peers in {folder}")
         run(sys.executable, "-m", "venv", folder.absolute())
-        run(python, "-m", "pip", "install", "-r", "benchmarks/peers.txt")
+        # Building Box2D takes SWIG, which its package does not declare.
+        install = (python, "-m", "pip", "install")
+        path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+        run(*install, "setuptools", "swig")
+        run(*install, "--no-build-isolation", "-r", "benchmarks/peers.txt", PATH=path)
     return python
 
 

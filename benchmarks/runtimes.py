@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-Step = Callable[..., dict[str, Any]]  # from the named inputs of `serving_default` to its outputs
+# From the named inputs of `serving_default` to its outputs.
+type Step = Callable[..., dict[str, Any]]
 
 
 def savedmodel(path: str) -> Step:

@@ -12,15 +12,13 @@ from builders import (
     scramble,
 )
 from numpy.testing import assert_allclose
-
-import tfvalue
-from tfvalue.tfagents import time_step_spec
-
-# isort: split
 from tf_agents.agents.dqn.dqn_agent import DdqnAgent, DqnAgent
 from tf_agents.metrics import tf_metrics
 from tf_agents.networks.sequential import Sequential
 from tf_agents.utils import common
+
+import tfvalue
+from tfvalue.tfagents import time_step_spec
 
 
 def stock_agent(kind, specs, model, **options):

@@ -19,7 +19,8 @@ from tfvalue.options import Options
 
 FIRST, MID, LAST = range(3)
 
-# Gymnasium's AsyncVectorEnv forks.
+# Unless it is forked, each worker imports TensorFlow again.
+forked = partial(AsyncVectorEnv, context="fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
 
 
@@ -72,7 +73,7 @@ def test_reset_starts_new_episodes_but_wastes_none():
 @pytest.mark.parametrize("kind", ["sync", "wrapped", "async"])
 def test_every_autoreset_mode_gives_the_same_transitions(kind, mode):
     makers = [lambda: Counter(3), lambda: Counter(5, "terminated", rewards=(2,))]
-    vector_env = (AsyncVectorEnv if kind == "async" else SyncVectorEnv)(makers, autoreset_mode=mode)
+    vector_env = (forked if kind == "async" else SyncVectorEnv)(makers, autoreset_mode=mode)
     env = make_environment(VectorWrapper(vector_env) if kind == "wrapped" else vector_env)
     steps = rollout(env, 23)
     vector_env.close()
@@ -332,7 +333,7 @@ RESUMABLE = {
     "subprocesses": (lambda: gymnasium.make("CartPole-v1"), {"num_envs": 2, "subprocesses": True}),
     "sync": (lambda: SyncVectorEnv([cartpole] * 3), {}),
     **{
-        f"async {mode.value}": (lambda m=mode: AsyncVectorEnv([cartpole] * 2, autoreset_mode=m), {})
+        f"async {mode.value}": (lambda m=mode: forked([cartpole] * 2, autoreset_mode=m), {})
         for mode in AutoresetMode
     },
 }

@@ -1,5 +1,3 @@
-from tfvalue import tfagents  # isort: split
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,6 +13,7 @@ from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories import time_step
 
+from tfvalue import tfagents
 from tfvalue.environments import Source, make_environment
 from tfvalue.errors import UsageError
 from tfvalue.evaluation import evaluate

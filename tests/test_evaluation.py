@@ -4,9 +4,9 @@ import threading
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from tasks import Constant, Counter, Cue, Faulty, Masked, Task, vector
-from test_environments import assert_same, cartpole, rollout
+from test_environments import assert_same, cartpole, forked, rollout
 
 from tfvalue.environments import Source
 from tfvalue.errors import EnvironmentFailure, UsageError
@@ -61,7 +61,7 @@ GIVEN = {
     "sync": lambda: SyncVectorEnv([cartpole] * 3),
     "wrapped": lambda: gymnasium.vector.VectorWrapper(SyncVectorEnv([cartpole] * 3)),
     **{
-        f"async {mode.value}": lambda m=mode: AsyncVectorEnv([cartpole] * 2, autoreset_mode=m)
+        f"async {mode.value}": lambda m=mode: forked([cartpole] * 2, autoreset_mode=m)
         for mode in AutoresetMode
     },
 }

@@ -34,7 +34,6 @@ REPORT = """
 import os, tensorflow as tf
 print(
     tf.keras.Model.__module__.split(".")[0],
-    hasattr(tf.keras, "__internal__") or hasattr(tf.compat.v2.keras, "__internal__"),
     os.environ.get("TF_USE_LEGACY_KERAS"),
 )
 """
@@ -46,19 +45,19 @@ def test_tfvalue_first_trains_in_silence_and_leaves_tf_keras_and_logging_alone()
         "import gc; assert gc.isenabled()\n"
         "tf.get_logger().error('still heard')"
     )
-    assert result.stdout == "keras False None\n"
+    assert result.stdout == "keras None\n"
     assert result.stderr == "ERROR:tensorflow:still heard\n"
 
 
-def test_trains_after_keras():
-    result = run_python(f"import keras, tfvalue\n{TRAIN}{REPORT}")
-    assert result.stdout == "keras False None\n"
+def test_trains_after_keras_and_tf_agents():
+    result = run_python(f"import keras, tf_agents, tfvalue\n{TRAIN}{REPORT}")
+    assert result.stdout == "keras None\n"
 
 
 @pytest.mark.parametrize("imports", ["tf_agents, keras, tfvalue", "tfvalue"])
 def test_trains_with_legacy_keras(imports):
     result = run_python(f"import {imports}\n{TRAIN}{REPORT}", TF_USE_LEGACY_KERAS="1")
-    assert result.stdout == "tf_keras True 1\n"
+    assert result.stdout == "tf_keras 1\n"
 
 
 def test_missing_tf_agents_gets_the_fix_before_tensorflow_loads():

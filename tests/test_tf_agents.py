@@ -20,11 +20,6 @@ from builders import (
     values_of,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-
-import tfvalue
-from tfvalue.tfagents import PyEnvironment, TFPyEnvironment
-
-# isort: split
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.drivers.py_driver import PyDriver
 from tf_agents.policies import PolicySaver
@@ -33,6 +28,9 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuf
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories import time_step as steps
 from tf_agents.utils import common
+
+import tfvalue
+from tfvalue.tfagents import PyEnvironment, TFPyEnvironment
 
 FAST = {"optimizer": "adam", "learning_rate": 0.03, "epsilon_start": 1.0, "epsilon_end": 1.0}
 

@@ -99,7 +99,7 @@ def play(
     *,
     render: bool = False,
     patience: int | None = None,
-) -> Generator[Moment, None, None]:
+) -> Generator[Moment]:
     """Yields each moment of `evaluate`'s episodes. Close the generator if you leave it early.
 
     Episodes are played in rounds that wait for their slowest, so short ones are not favoured.

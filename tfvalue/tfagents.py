@@ -1,32 +1,14 @@
 """The one module that imports TF-Agents."""
 
-import contextlib
 import importlib.util
 import warnings
-from collections.abc import Iterator
 
 from tfvalue import quiet
 from tfvalue.errors import TfvalueError
 
 
 class TFAgentsMissing(TfvalueError, ImportError):
-    """On Python 3.12 and later, pip cannot install TF-Agents as a dependency."""
-
-
-@contextlib.contextmanager
-def _keras_internals_on_loan() -> Iterator[None]:
-    """TensorFlow Probability 0.23 reads `tf.keras.__internal__` at import. Only Keras 2 has it."""
-    import tensorflow.compat.v2 as tf
-    import tf_keras
-
-    if hasattr(tf.keras, "__internal__"):
-        yield
-        return
-    tf.keras.__internal__ = tf_keras.__internal__
-    try:
-        yield
-    finally:
-        del tf.keras.__internal__
+    """pip cannot meet TF-Agents' pins, so it is not among the dependencies."""
 
 
 if importlib.util.find_spec("tf_agents") is None:
@@ -40,7 +22,6 @@ with (
     quiet.muted_stderr(),
     quiet.paused_garbage_collection(),
     warnings.catch_warnings(),  # the old gym turns DeprecationWarnings on for everyone
-    _keras_internals_on_loan(),
 ):
     import tensorflow_probability as tfp
     from tf_agents.agents.tf_agent import LossInfo, TFAgent

@@ -19,7 +19,7 @@ from tfvalue.training.reopening import StoredRun
 from tfvalue.training.run import Run
 from tfvalue.training.starting import NewRun
 
-Callback = Callable[["Trainer", logs.Row], Any]
+type Callback = Callable[[Trainer, logs.Row], Any]
 
 EVALUATION_SEED = 2 * course.SELECTION_SEED  # not the episodes that picked the best agent
 
@@ -116,7 +116,7 @@ class Trainer:
 
     def play(
         self, episodes: int = 1, seed: int = EVALUATION_SEED, *, render: bool = False
-    ) -> Generator[Moment, None, None]:
+    ) -> Generator[Moment]:
         """Yields each moment of `evaluate`'s episodes. Close it if you leave it early."""
         return self._run.play(episodes, seed, render=render)
 

@@ -9,9 +9,9 @@ import numpy as np
 from tfvalue.environments.failures import Fault
 
 # Gymnasium's (observation, reward, terminated, truncated, info).
-Result = tuple[Any, Any, Any, Any, Mapping]
+type Result = tuple[Any, Any, Any, Any, Mapping]
 # The copies to reset, each with its seed.
-Resets = Mapping[int, int | None]
+type Resets = Mapping[int, int | None]
 # The info key for a discount that the two flags cannot express.
 DISCOUNT = "tfvalue_discount"
 

@@ -12,8 +12,8 @@ from tfvalue.networks import ValueNetwork
 from tfvalue.networks.core import State
 from tfvalue.networks.own import leaf_names
 
-Arrays = dict[str, Any]
-Signatures = Mapping[str, Callable[..., Arrays]]  # each is called with keyword arguments
+type Arrays = dict[str, Any]
+type Signatures = Mapping[str, Callable[..., Arrays]]  # each is called with keyword arguments
 
 _RESERVED = re.compile(r"action|q_values|quantiles|taus|self|(next_)?state_\d+|[^A-Za-z].*|")
 

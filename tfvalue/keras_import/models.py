@@ -14,7 +14,7 @@ import tf_keras
 from tfvalue.errors import TfvalueError, UsageError, first_line, suggestion
 from tfvalue.keras_import import files, keras2
 
-Sizes = Callable[[], tuple[Any, int]]  # gives the input's shape and the number of outputs
+type Sizes = Callable[[], tuple[Any, int]]  # gives the input's shape and the number of outputs
 
 
 def as_model(source: Any, sizes: Sizes, trusted: bool) -> keras.Model:

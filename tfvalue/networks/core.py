@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfvalue.options import Options
 
-State = tuple[tf.Tensor, ...]
+type State = tuple[tf.Tensor, ...]
 
 
 class Core(keras.layers.Layer):

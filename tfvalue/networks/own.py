@@ -13,7 +13,7 @@ from tfvalue.errors import UsageError, first_line
 from tfvalue.networks.scaling import Standardize
 from tfvalue.options import Options
 
-Shape = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
 
 class Feed(keras.layers.Layer):

@@ -1,5 +1,6 @@
 """Draws curves over training, with the seeds of one setting pooled into a band."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -51,8 +52,8 @@ def draw_curves(
     ]
     columns = 1 if len(panels) < 4 else 2
     heights = [
-        max(PANEL_HEIGHT, 1 + LEGEND_LINE_HEIGHT * max(legend_lines[first : first + columns]))
-        for first in range(0, len(panels), columns)
+        max(PANEL_HEIGHT, 1 + LEGEND_LINE_HEIGHT * max(row))
+        for row in itertools.batched(legend_lines, columns, strict=False)
     ]
     with new_chart(sum(heights), WIDTH * columns**0.5) as chart:
         grid = chart.add_gridspec(len(heights), columns, height_ratios=heights)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 AGENTS: dict[str, Settings] = {
     "dqn": {},

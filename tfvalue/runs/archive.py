@@ -11,7 +11,8 @@ import numpy as np
 from tfvalue.errors import RunError
 from tfvalue.runs.files import replacing
 
-Entry = np.ndarray | np.generic | Iterator[np.ndarray]  # an iterator is stored as NAME/0, NAME/1...
+# An iterator is stored as NAME/0, NAME/1...
+type Entry = np.ndarray | np.generic | Iterator[np.ndarray]
 
 # The arrays' names. A zip file's own list has no checksum, so damage could hide an array.
 CONTENTS = "contents"

@@ -13,7 +13,7 @@ from tfvalue.errors import RunError
 from tfvalue.runs.events import EventFile
 from tfvalue.runs.files import append, explained, replacing
 
-Row = dict[str, float]
+type Row = dict[str, float]
 TABLES = ("log", "evaluations")
 
 

@@ -17,15 +17,11 @@ def open_executor(
     if workers is not None and workers < 1:
         raise UsageError(f"workers must be at least 1; got {workers}.")
     if scheduler is None:
-        return _local(workers or max(1, _cores() // threads_per_run))
+        cores = os.process_cpu_count() or 1  # under Slurm, fewer than the machine's
+        return _local(workers or max(1, cores // threads_per_run))
     if workers is not None:
         raise UsageError("With a scheduler, the cluster decides the number of workers; omit it.")
     return _dask(scheduler)
-
-
-def _cores() -> int:
-    """Those that this process may use, which under Slurm are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

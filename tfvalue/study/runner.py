@@ -83,7 +83,7 @@ def _claim(folder: Path) -> None:
 
 def _carry_out(
     jobs: Sequence[Job], executor: Executor, folder: Path
-) -> Generator[Outcome | Failure, None, None]:
+) -> Generator[Outcome | Failure]:
     """Yields each run's result as it comes. However this ends, the runs under way save and stop."""
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".running-") as ticket:
         futures = {}

@@ -13,7 +13,7 @@ from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError, suggestion
 from tfvalue.tfagents import ReplayBuffer, StepType, Trajectory
 
-Transitions = str | os.PathLike | Mapping[str, Any]
+type Transitions = str | os.PathLike | Mapping[str, Any]
 
 REQUIRED = ("observations", "actions", "rewards", "next_observations", "terminated")
 OPTIONAL = ("truncated", "action_masks", "next_action_masks")

@@ -53,9 +53,7 @@ class Run(abc.ABC):
             return False
         return last["step"] == self.step and last["mean"] >= target
 
-    def play(
-        self, episodes: int, seed: int, **how: Any
-    ) -> Generator[evaluation.Moment, None, None]:
+    def play(self, episodes: int, seed: int, **how: Any) -> Generator[evaluation.Moment]:
         stage = self.source, self.agent.options, self.actor
         return evaluation.play(*stage, episodes, seed, self.training_env, **how)
 
