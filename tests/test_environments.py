@@ -292,7 +292,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
         monkeypatch.delitem(sys.modules, name)
-    with pytest.raises(UsageError, match=r"gymnasium\[box2d\]"):
+    with pytest.raises(UsageError, match="uv run --extra box2d"):
         Source("LunarLander-v3")
 
 

@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import sys
 import zipfile
 
 import h5py
@@ -121,6 +122,14 @@ def test_a_builder_gets_the_sizes_that_it_asks_for_and_is_seeded(builder):
     assert first.shape == (5, 3)
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_a_builders_annotations_may_name_what_is_not_imported():
+    def builder(input_shape: Shape, num_actions: int):  # noqa: F821
+        return dense(input_shape, num_actions)
+
+    assert network(builder)(sample(VECTOR, 5)).shape == (5, 3)
 
 
 def test_a_head_builder_gets_the_width_of_the_features_and_of_the_head():

@@ -106,6 +106,11 @@ def test_a_damaged_or_newer_run_says_so(run, damage, message):
         tfvalue.load(run)
 
 
+def test_a_folder_that_cannot_be_looked_into_is_not_taken_for_an_empty_one(tmp_path):
+    with pytest.raises(RunError, match=r"Cannot look into.*too long"):
+        RunFolder(tmp_path / ("a" * 300)).check_unused()
+
+
 def test_no_flipped_byte_goes_unnoticed(tmp_path):
     path, blocks = tmp_path / "a.npz", [[1, 2, 3], [4, 5]]
     write_archive(path, [("rows", map(np.array, blocks))])

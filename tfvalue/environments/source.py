@@ -26,6 +26,11 @@ from tfvalue.options import EnvironmentOptions, Options
 from tfvalue.tfagents import BatchedPyEnvironment, PyEnvironment, TFEnvironment, TFPyEnvironment
 from tfvalue.values import check_options
 
+NO_BOX2D = (
+    "Box2D is not installed. Use `uv run --extra box2d`, or run `pip install box2d` "
+    "(on Python 3.14, `pip install swig && pip install --no-build-isolation box2d-py`)."
+)
+
 
 class Source:
     """A Gymnasium id, a function that makes an environment, or an environment.
@@ -175,6 +180,8 @@ class Source:
                 return self._make(**extra_kwargs)
         except (gymnasium.error.DependencyNotInstalled, ImportError, TypeError) as error:
             text = " ".join(str(error).split())
+            if "gymnasium[box2d]" in text:  # its advice fails under uv, and on Python 3.14
+                text = NO_BOX2D
             raise UsageError(f"Cannot make {self.id or 'the environment'}: {text}") from error
         except Exception as error:
             raise explain(error, "while being made") from error

@@ -4,6 +4,7 @@ import inspect
 import math
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -81,11 +82,20 @@ def _sources(tensors: Any) -> set[int]:
     return found
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info < (3, 14):
+        return inspect.signature(function)
+    from annotationlib import Format
+
+    # Its annotations may name what is imported only for a type checker.
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def _call_builder(builder: Callable[..., Any], sizes: Sizes) -> Any:
     """Fills the parameters that have no default: by their names, or else by their order."""
     required = [
         parameter
-        for parameter in inspect.signature(builder).parameters.values()
+        for parameter in _signature(builder).parameters.values()
         if parameter.default is parameter.empty
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]

@@ -38,9 +38,12 @@ class RunFolder:
 
     def exists(self) -> bool:
         try:
-            return self._manifest.exists()
+            self._manifest.stat()  # `Path.exists` takes any error for a no
+        except (FileNotFoundError, NotADirectoryError):
+            return False
         except OSError as error:  # such as another user's private folder
             raise RunError(f"Cannot look into {self.path}: {error.strerror}.") from error
+        return True
 
     def check_unused(self) -> None:
         if self.exists():
