@@ -36,11 +36,16 @@ class Linear(keras.layers.Layer):
     def call(self, inputs: tf.Tensor, draws: Draws | None = None) -> tf.Tensor:
         kernel, bias = self.kernel, self.bias
         if self.noise_scale and draws is not None:
-            normal = draws.normal([sum(kernel.shape)])
-            rows, columns = tf.split(tf.sign(normal) * tf.sqrt(tf.abs(normal)), list(kernel.shape))
+            noise = _signed_root(draws.normal([sum(kernel.shape)]))
+            rows, columns = tf.split(noise, list(kernel.shape))
             kernel = kernel + self.kernel_noise * rows[:, None] * columns
             bias = bias + self.bias_noise * columns
         return tf.nn.bias_add(tf.matmul(inputs, kernel), bias)
+
+
+def _signed_root(numbers: tf.Tensor) -> tf.Tensor:
+    # XLA stores a root, but would draw a `sign` anew for every weight and output that it touches.
+    return tf.sqrt(tf.nn.relu(numbers)) - tf.sqrt(tf.nn.relu(-numbers))
 
 
 class Hidden(keras.layers.Layer):
