@@ -76,7 +76,8 @@ def test_termination_wins_over_a_time_limit():
     assert_allclose(trainer.q_values(ONE), 1 / (1 - 0.9 * 0.8), atol=0.25)
 
 
-@pytest.mark.parametrize("name", [name for name in recipes.AGENTS if name != "naf"])
+# btr would take minutes, and its switches are those of m-iqn and rainbow.
+@pytest.mark.parametrize("name", [name for name in recipes.AGENTS if name not in ("naf", "btr")])
 def test_defaults_value_a_long_shot_at_its_mean(name):
     # IQN learns a rare outcome late, and Munchausen multiplies the early mistake by ten.
     switches = recipes.AGENTS[name]
