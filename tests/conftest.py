@@ -1,4 +1,3 @@
-import gc
 import os
 
 import hypothesis
@@ -20,7 +19,3 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or every full collection scans all of TensorFlow
