@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfvalue import losses, returns, risk, schedules, spaces, targets
+from tfvalue.compiling import compiled
 from tfvalue.errors import UsageError
 from tfvalue.randomness import Generator, seeded_keras
 from tfvalue.tfagents import BoundedTensorSpec
@@ -35,6 +36,36 @@ def test_quantile_loss_sums_over_predictions_and_averages_over_targets(threshold
     loss, error = losses.quantile_loss(predicted, taus, target, threshold)
     assert_allclose(loss, [expected], rtol=1e-6)
     assert_allclose(error, [2])
+
+
+@given(st.integers(0, 1_000), st.sampled_from([1, 3]))
+def test_the_pinball_loss_and_its_gradient_are_those_of_every_pair(seed, rows_of_taus):
+    random = np.random.default_rng(seed)
+    predicted, target = floats(random.normal(size=(3, 4))), floats(random.normal(size=(3, 5)))
+    taus = floats(random.uniform(size=(rows_of_taus, 4)))
+    with tf.GradientTape() as tape:
+        tape.watch(predicted)
+        loss, size = losses.quantile_loss(predicted, taus, target, 0.0)
+    errors = target.numpy()[:, None] - predicted.numpy()[:, :, None]
+    slopes = taus.numpy()[:, :, None] - (errors < 0)
+    assert_allclose(loss, (slopes * errors).mean(2).sum(1), atol=1e-5)
+    assert_allclose(size, np.abs(errors).mean((1, 2)), atol=1e-5)
+    assert_allclose(tape.gradient(loss, predicted), -slopes.mean(2), atol=1e-5)
+
+
+def test_a_prediction_equal_to_large_targets_gets_no_negative_priority():
+    values = floats(np.random.default_rng(0).uniform(1e6, 1e7, (200, 1)))
+    _, size = losses.quantile_loss(values, floats([[0.5]]), tf.tile(values, [1, 7]), 0.0)
+    assert np.min(size) >= 0
+
+
+@pytest.mark.parametrize("xla", [True, False])
+def test_projection_keeps_rows_apart_and_passes_on_what_is_not_a_number(xla):
+    values = floats([[4, np.inf], [np.nan, 1], [-np.inf, 0]])
+    project = compiled(losses.project, xla)
+    projected = project(values, floats([[0.25, 0.75]]), floats([0, 1, 2, 3])).numpy()
+    assert_allclose(projected[[0, 2]], [[0, 0, 0, 1], [1, 0, 0, 0]])
+    assert np.isnan(projected[1]).any()
 
 
 def test_projection_splits_keeps_and_clips_atoms():
