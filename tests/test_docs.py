@@ -36,6 +36,8 @@ FLAG = re.compile(r"--[\w-]+")
 MOST_STEPS = 160
 MOST_EPISODES = 2
 MOST_TURNS = 50  # of a `range`, so that a page's own training loop is short too
+# Other pages train built-in parts, which other tests compile. The plain graph starts sooner.
+PAGES_UNDER_XLA = ("README", "architecture", "migrating", "preference", "replay", "tf-agents")
 
 
 class Block(NamedTuple):
@@ -62,7 +64,7 @@ def pages_with(*languages):
 
 
 @pytest.fixture
-def small_budgets(monkeypatch):
+def small_budgets(page, monkeypatch):
     """Examples run as they are written, but stop early."""
     resolve, train, evaluate = recipes.resolve, tfvalue.Trainer.train, tfvalue.Trainer.evaluate
 
@@ -70,6 +72,8 @@ def small_budgets(monkeypatch):
         name, options = resolve(*arguments)
         limits = {"steps": MOST_STEPS, "warmup_steps": MOST_STEPS // 2, "replay_capacity": 10_000}
         capped = {option: min(getattr(options, option), most) for option, most in limits.items()}
+        if page.stem not in PAGES_UNDER_XLA and options.jit_compile is None:
+            capped["jit_compile"] = False
         return name, dataclasses.replace(options, **capped)
 
     def train_briefly(self, steps=None, callbacks=()):

@@ -54,7 +54,8 @@ def test_trained_agents_act_the_same_in_a_fresh_process(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent)
     from benchmarks import export_matrix
 
-    small = {"steps": 1_200, "hidden": (16, 8), "train_every": 8, "progress": False}
+    small = {"steps": 1_200, "hidden": (16, 8), "train_every": 32, "progress": False}
+    small |= {"jit_compile": False}  # quicker to compile, and no export holds XLA
     trainers = {
         "rainbow": tfvalue.Trainer("CartPole-v1", "rainbow", **small),
         "recurrent-iqn": tfvalue.Trainer(

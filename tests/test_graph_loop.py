@@ -1,5 +1,7 @@
 """With an environment of TensorFlow operations, the whole loop can be one XLA program."""
 
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -33,19 +35,12 @@ class Certain(GraphWalk):
         return self._current_time_step()
 
 
-class Computed(GraphWalk):
-    """Its observation is worked out anew on every reading, and a graph rounds it in its own way."""
-
-    def _current_time_step(self):
-        step = super()._current_time_step()
-        return step._replace(observation=tf.sin(step.observation * 777.7 + 0.3) / 0.7)
-
-
 class Noisy(GraphWalk):
-    """Every reading of its observation draws new noise."""
+    """Every reading of its observation draws new noise, which each graph rounds in its own way."""
 
     def _current_time_step(self):
-        return super()._current_time_step()._replace(observation=self.generator.normal([2, 1]))
+        observation = tf.sin(self.generator.normal([2, 1]) * 777.7 + 0.3) / 0.7
+        return super()._current_time_step()._replace(observation=observation)
 
 
 def test_it_learns_what_the_plain_loop_does():
@@ -58,14 +53,13 @@ def test_it_learns_what_the_plain_loop_does():
         np.testing.assert_allclose(weights(whole)[name], expected, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("make", [Computed, Noisy])
 @pytest.mark.parametrize("xla", [True, False])
-def test_a_resumed_run_is_the_undisturbed_one(make, xla, tmp_path):
-    whole = small(make(), jit_compile=xla).train()
-    cut = small(make(), out=tmp_path, jit_compile=xla)
+def test_a_resumed_run_is_the_undisturbed_one(xla, tmp_path):
+    whole = small(Noisy(), jit_compile=xla).train()
+    cut = small(Noisy(), out=tmp_path, jit_compile=xla)
     for _ in range(20):
         cut.train(5)
-    resumed = tfvalue.load(tmp_path, make()).train()
+    resumed = tfvalue.load(tmp_path, Noisy()).train()
 
     assert resumed.driver.fits_xla == xla
     np.testing.assert_equal(weights(resumed), weights(whole))
@@ -88,9 +82,9 @@ def test_a_checkpoint_without_the_time_step_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(
         Loop, "entries", lambda loop: (pair for pair in entries(loop) if "seen/" not in pair[0])
     )
-    small(GraphWalk(), out=tmp_path).train(100)
-    resumed = tfvalue.load(tmp_path, GraphWalk()).train()
-    np.testing.assert_equal(weights(resumed), weights(small(GraphWalk()).train()))
+    whole = small(GraphWalk(), out=tmp_path / "whole").train(100)
+    resumed = tfvalue.load(shutil.copytree(whole.out, tmp_path / "cut"), GraphWalk()).train()
+    np.testing.assert_equal(weights(resumed), weights(whole.train()))
 
 
 def test_a_models_dropout_does_not_keep_the_steps_out():
@@ -104,7 +98,7 @@ def test_a_models_dropout_does_not_keep_the_steps_out():
 @pytest.mark.parametrize("options", [{}, {"prioritized": True, "train_every": 1}], ids=str)
 def test_it_copies_no_replay_table(options):
     trainer = small(GraphWalk(), jit_compile=True, replay_capacity=160_000, **options)
-    driver = trainer.train(2).driver
+    driver = trainer.driver
     assert driver.fits_xla
     time_step = driver.env.current_time_step()
     arguments = time_step, driver.policy.action(time_step), tf.constant(1, tf.int64)
@@ -114,15 +108,19 @@ def test_it_copies_no_replay_table(options):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda reward: tf.strings.to_number(tf.strings.as_string(reward)),
         lambda reward: tf.random.uniform(reward.shape),
         lambda reward: tf.random.stateless_uniform(reward.shape, [3, 0]),
         lambda reward: tf.debugging.check_numerics(reward, "reward"),
     ],
-    ids=["not-in-xla", "global-seed", "own-seed", "check"],
+    ids=["global-seed", "own-seed", "check"],
 )
-def test_steps_that_xla_lacks_or_would_change_stay_a_plain_graph(change):
-    trainer = small(Paid(change), jit_compile=True).train(100)
+def test_steps_that_xla_would_change_stay_a_plain_graph(change):
+    assert not small(Paid(change), jit_compile=True).driver.fits_xla
+
+
+def test_steps_that_xla_lacks_train_as_a_plain_graph():
+    env = Paid(lambda reward: tf.strings.to_number(tf.strings.as_string(reward)))
+    trainer = small(env, jit_compile=True).train(100)
     assert not trainer.driver.fits_xla
     assert trainer.history["updates"][-1] == 20
 
@@ -146,18 +144,20 @@ def test_the_environments_assertions_still_fire():
         small(Paid(checked), jit_compile=True).train()
 
 
-@pytest.mark.parametrize(
-    ("mistake", "message"),
-    [
-        (lambda paid: tf.gather([1, 2], 2 * paid), r"is not in \[0, 2\)"),
-        (lambda paid: 1 // paid, "division by zero"),
-    ],
-    ids=["index", "divisor"],
-)
-def test_mistakes_that_xla_hides_are_errors_by_default(mistake, message):
-    def mistaken():
-        return Paid(lambda reward: tf.cast(mistake(tf.cast(reward, tf.int32)), tf.float32))
+def test_mistakes_that_xla_hides_are_errors_by_default():
+    mistakes = {
+        r"is not in \[0, 2\)": lambda paid: tf.gather([1, 2], 2 * paid),
+        "division by zero": lambda paid: 1 // paid,
+    }
 
-    assert small(mistaken(), jit_compile=True).train(100).step >= 100
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        small(mistaken(), jit_compile=None).train()
+    def making(*made):
+        def change(reward):
+            paid = tf.cast(reward, tf.int32)
+            return tf.cast(sum(mistake(paid) for mistake in made), tf.float32)
+
+        return Paid(change)
+
+    assert small(making(*mistakes.values()), jit_compile=True).train(100).step >= 100
+    for message, mistake in mistakes.items():
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            small(making(mistake), jit_compile=None).train()

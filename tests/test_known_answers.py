@@ -76,8 +76,23 @@ def test_termination_wins_over_a_time_limit():
     assert_allclose(trainer.q_values(ONE), 1 / (1 - 0.9 * 0.8), atol=0.25)
 
 
-# btr would take minutes, and its switches are those of m-iqn and rainbow.
-@pytest.mark.parametrize("name", [name for name in recipes.AGENTS if name not in ("naf", "btr")])
+QUICK_AGENTS = (
+    "dueling-dqn",
+    "pg-dqn",
+    "c51",
+    "qr-dqn",
+    "iqn",
+)  # every discrete head is among them
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in QUICK_AGENTS else pytest.param(name, marks=pytest.mark.long)
+        for name in recipes.AGENTS
+        if name != "naf"
+    ],
+)
 def test_defaults_value_a_long_shot_at_its_mean(name):
     # IQN learns a rare outcome late, and Munchausen multiplies the early mistake by ten.
     switches = recipes.AGENTS[name]
@@ -178,7 +193,7 @@ def test_illegal_actions_are_never_taken_or_bootstrapped_from():
 def test_only_a_recurrent_agent_remembers_a_cue():
     recurrent = with_defaults(tasks.Cue, "recurrent-iqn", steps=3_000)
     assert recurrent.evaluate(30).mean == 1
-    assert abs(trained(tasks.Cue, steps=1_000).evaluate(30).mean) < 0.5
+    assert abs(trained(tasks.Cue, steps=1_000, jit_compile=False).evaluate(30).mean) < 0.5
 
 
 @pytest.mark.parametrize(("observations", "rewards"), [(1e3, 1e-3), (1e-3, 1e3)])

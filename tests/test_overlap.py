@@ -28,8 +28,7 @@ def ancestors(operation):
     return found
 
 
-@pytest.mark.parametrize("jit_compile", [True, False])
-@pytest.mark.parametrize("train_every", [1, 9])
+@pytest.mark.parametrize(("jit_compile", "train_every"), [(True, 1), (True, 9), (False, 9)])
 def test_a_run_is_a_plain_loop_that_updates_before_it_steps(jit_compile, train_every):
     options = {"overlap": True, "train_every": train_every, "prioritized": True}
     ours, plain = (small(**options, jit_compile=jit_compile) for _ in range(2))

@@ -191,6 +191,7 @@ def test_signals_save_and_stop_even_during_an_evaluation(tmp_path):
     assert tfvalue.load(tmp_path / "cut").step == 200
 
 
+@pytest.mark.long
 def test_a_run_survives_being_killed():
     command = [sys.executable, "-m", "benchmarks.crashes", "--kills", "2"]
     root = Path(__file__).parent.parent

@@ -51,7 +51,7 @@ STUDY = {
     "seeds": [3],
     "episodes": 4,
     "options": {
-        **{"steps": 600, "num_envs": 2, "hidden": [8], "batch_size": 4},
+        **{"steps": 600, "num_envs": 2, "hidden": [8], "batch_size": 4, "jit_compile": False},
         **{"log_every": 50, "checkpoint_every": 50, "eval_every": 0},
     },
 }
@@ -152,7 +152,7 @@ def test_a_run_that_reached_its_target_is_scored_anew_without_training_on(trap, 
 def test_a_run_is_taken_up_with_the_trust_that_the_study_gave_its_model(trap, tmp_path):
     layers = [keras.layers.Dense(3), keras.layers.Lambda(lambda x: x[:, :2])]
     keras.Sequential([keras.Input([4]), *layers]).save(tmp_path / "own.keras")
-    options = {"model": tmp_path / "own.keras", "trust_model": True, "jit_compile": False}
+    options = {"model": tmp_path / "own.keras", "trust_model": True}
     (run,) = read_study(STUDY | {"options": STUDY["options"] | options | {"steps": 20}}).runs
     del run.options["threads"]
     for episodes in (1, 2):
