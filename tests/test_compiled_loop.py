@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
-from trainers import small, weights
+from trainers import long_case, small, weights
 
 import tfvalue
 from tfvalue import compiling
@@ -32,11 +32,11 @@ def largest_copy(calls):
     "options",
     [
         {"num_envs": 1, "n_step": 1},
-        {"num_envs": 8, "frame_stack": 2},
-        {"num_envs": 1, "prioritized": True},
+        long_case({"num_envs": 8, "frame_stack": 2}),
+        long_case({"num_envs": 1, "prioritized": True}),
         {"num_envs": 8, "prioritized": True, "frame_stack": 2},
-        {"num_envs": 8, "frame_stack": 2, "overlap": False},
-        {"num_envs": 8, "prioritized": True, "overlap": False},
+        long_case({"num_envs": 8, "frame_stack": 2, "overlap": False}),
+        long_case({"num_envs": 8, "prioritized": True, "overlap": False}),
         {"num_envs": 8, "prioritized": True, "frame_stack": 2, "overlap": False},
     ],
     ids=str,
@@ -84,6 +84,7 @@ def test_convolutions_train_outside_xla_loops_and_as_a_plain_graph_would(side, t
         np.testing.assert_allclose(weights(ours)[name], expected, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.long
 def test_many_trainers_bring_no_warning_of_retracing(caplog):
     for _ in range(6):
         small(hidden=(2,)).train(2)

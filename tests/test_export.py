@@ -11,6 +11,7 @@ import onnx
 import pytest
 import tensorflow as tf
 from keras import layers
+from trainers import long_case
 
 import tfvalue
 from tfvalue.errors import ExportError, UsageError
@@ -50,22 +51,20 @@ def agent():
     return make_agent()
 
 
-def test_trained_agents_act_the_same_in_a_fresh_process(tmp_path, monkeypatch):
+@pytest.mark.parametrize("names", [["recurrent-iqn", "naf"], long_case(["rainbow"])], ids=str)
+def test_trained_agents_act_the_same_in_a_fresh_process(names, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent)
     from benchmarks import export_matrix
 
     small = {"steps": 1_200, "hidden": (16, 8), "train_every": 32, "progress": False}
     small |= {"jit_compile": False}  # quicker to compile, and no export holds XLA
-    trainers = {
-        "rainbow": tfvalue.Trainer("CartPole-v1", "rainbow", **small),
-        "recurrent-iqn": tfvalue.Trainer(
-            "CartPole-v1", "recurrent-iqn", burn_in=1, sequence_length=2, n_step=1, **small
-        ),
-        "naf": tfvalue.Trainer("Pendulum-v1", **small),
+    runs = {
+        "rainbow": {"env": "CartPole-v1"},
+        "recurrent-iqn": {"env": "CartPole-v1", "burn_in": 1, "sequence_length": 2, "n_step": 1},
+        "naf": {"env": "Pendulum-v1"},
     }
-    results = export_matrix.measure(
-        {name: each.train() for name, each in trainers.items()}, tmp_path
-    )
+    trainers = {name: tfvalue.Trainer(agent=name, **runs[name], **small).train() for name in names}
+    results = export_matrix.measure(trainers, tmp_path)
     assert len(results) == len(trainers) * len(FORMATS)
     for (name, format), result in results.items():
         assert result == {

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from trainers import long_case
 
 import tfvalue
 
@@ -54,7 +55,7 @@ def test_trains_after_keras_and_tf_agents():
     assert result.stdout == "keras None\n"
 
 
-@pytest.mark.parametrize("imports", ["tf_agents, keras, tfvalue", "tfvalue"])
+@pytest.mark.parametrize("imports", [long_case("tf_agents, keras, tfvalue"), "tfvalue"])
 def test_trains_with_legacy_keras(imports):
     result = run_python(f"import {imports}\n{TRAIN}{REPORT}", TF_USE_LEGACY_KERAS="1")
     assert result.stdout == "tf_keras 1\n"

@@ -13,6 +13,7 @@ from builders import LAST
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import softmax
+from trainers import long_case
 
 import tfvalue
 from tfvalue import recipes
@@ -76,19 +77,10 @@ def test_termination_wins_over_a_time_limit():
     assert_allclose(trainer.q_values(ONE), 1 / (1 - 0.9 * 0.8), atol=0.25)
 
 
-QUICK_AGENTS = (
-    "dueling-dqn",
-    "pg-dqn",
-    "c51",
-    "qr-dqn",
-    "iqn",
-)  # every discrete head is among them
-
-
 @pytest.mark.parametrize(
     "name",
     [
-        name if name in QUICK_AGENTS else pytest.param(name, marks=pytest.mark.long)
+        name if name in ("dueling-dqn", "c51", "qr-dqn", "iqn") else long_case(name)  # one per head
         for name in recipes.AGENTS
         if name != "naf"
     ],
@@ -139,7 +131,7 @@ def test_the_optimal_values_of_a_chain(options):
     assert_allclose(values, tasks.Chain().optimal_q(0.9), atol=0.01)
 
 
-@pytest.mark.parametrize("name", ["c51", "qr-dqn", "iqn"])
+@pytest.mark.parametrize("name", [long_case("c51"), long_case("qr-dqn"), "iqn"])
 def test_a_bandits_quantiles_and_the_cautious_choice(name):
     trainer = trained(tasks.Bandit, name, risk="cvar:0.25")
     assert_allclose(trainer.quantiles(ONE, [0.1, 0.9]), [[1, 0], [1, 10]], atol=0.5)
@@ -196,7 +188,7 @@ def test_only_a_recurrent_agent_remembers_a_cue():
     assert abs(trained(tasks.Cue, steps=1_000, jit_compile=False).evaluate(30).mean) < 0.5
 
 
-@pytest.mark.parametrize(("observations", "rewards"), [(1e3, 1e-3), (1e-3, 1e3)])
+@pytest.mark.parametrize(("observations", "rewards"), [(1e3, 1e-3), long_case(1e-3, 1e3)])
 def test_defaults_learn_in_any_units(observations, rewards):
     def cue():
         return tasks.Scaled(tasks.Cue(delay=0), observations, rewards)
@@ -219,7 +211,7 @@ def test_discrete_spaces_that_start_below_zero():
 @pytest.mark.parametrize(
     "env",
     [
-        "FrozenLake-v1",
+        long_case("FrozenLake-v1"),
         "Blackjack-v1",
         spaces.Box(0, 11, (6, 4, 4), np.int32),
         spaces.Box(-1, 1, (3,), np.float64),

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tasks import Constant, Faulty
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 from tf_agents.trajectories import from_transition
-from trainers import small, weights
+from trainers import long_case, small, weights
 
 import tfvalue
 from tfvalue.errors import DivergenceError, EnvironmentFailure
@@ -28,7 +28,9 @@ def ancestors(operation):
     return found
 
 
-@pytest.mark.parametrize(("jit_compile", "train_every"), [(True, 1), (True, 9), (False, 9)])
+@pytest.mark.parametrize(
+    ("jit_compile", "train_every"), [(True, 1), long_case(True, 9), long_case(False, 1), (False, 9)]
+)
 def test_a_run_is_a_plain_loop_that_updates_before_it_steps(jit_compile, train_every):
     options = {"overlap": True, "train_every": train_every, "prioritized": True}
     ours, plain = (small(**options, jit_compile=jit_compile) for _ in range(2))

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 from tasks import Constant
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
-from trainers import assert_same_runs, small, weights
+from trainers import assert_same_runs, long_case, small, weights
 
 import tfvalue
 from tfvalue.errors import UsageError
@@ -55,7 +55,7 @@ RUNS = {
 }
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [long_case(name) if name == "pixels" else name for name in RUNS])
 def test_a_resumed_run_is_the_undisturbed_one(name, tmp_path):
     env, agent, options = RUNS[name]
     train_with_a_snapshot(tmp_path, env, agent, **options).close()

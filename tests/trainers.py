@@ -1,6 +1,7 @@
 """Small trainers, and what two runs must share to count as the same."""
 
 import numpy as np
+import pytest
 
 import tfvalue
 from tfvalue.runs import RunFolder
@@ -17,6 +18,11 @@ CLOCKS = ("seconds", "steps_per_second")
 
 def small(env="CartPole-v1", agent="dqn", **options):
     return tfvalue.Trainer(env, agent, **SMALL | options)
+
+
+def long_case(*values):
+    """A further case of a test, left to `pytest -m long`: each Trainer takes seconds to compile."""
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def weights(trainer):
