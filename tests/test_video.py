@@ -50,6 +50,19 @@ def test_a_gif_holds_every_frame_exactly_at_the_environments_pace(trainer, tmp_p
     assert sum(read_gif(record(trainer, result.path, fps=30).path)[1]) == 200
 
 
+@pytest.mark.parametrize(
+    ("colours", "error"), [(1, 0), (2, 0), (3, 0), (17, 0), (256, 0), (300, 2)]
+)
+def test_a_gif_keeps_as_many_colours_as_it_can(colours, error, trainer, tmp_path, monkeypatch):
+    def shades(time):
+        labels = (np.arange(21 * 45).reshape(21, 45) + time) % colours
+        return np.uint8(np.stack([labels % 7 + time, labels // 7 % 7, labels // 49], axis=2))
+
+    monkeypatch.setattr(Film, "draw", staticmethod(shades))
+    frames, _ = read_gif(record(trainer, tmp_path / "a.gif").path)
+    np.testing.assert_allclose(np.int64(frames), [shades(time) for time in range(6)], atol=error)
+
+
 def test_an_mp4_shows_the_same(trainer, tmp_path):
     result = record(trainer, tmp_path / "a.MP4")
     header, *frames = imageio_ffmpeg.read_frames(str(result.path))

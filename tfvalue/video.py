@@ -22,6 +22,7 @@ from tfvalue.errors import UsageError
 from tfvalue.runs.files import saving
 
 MOST_INLINE_BYTES = 20_000_000
+GIF_COLOURS = 256
 MOST_FPS = 50  # Browsers slow down a GIF that is any faster.
 ATARI_FPS = 15  # 60 frames a second, four to a step
 TAGS = {
@@ -145,7 +146,7 @@ def _write_gif(path: Path, images: Iterator[Image.Image], fps: float) -> int:
                 box = ImageChops.difference(image, previous).getbbox() or (0, 0, 1, 1)
             # Delays are whole hundredths of a second, so spread the rounding.
             delay = 10 * (math.floor(100 * count / fps) - math.floor(100 * (count - 1) / fps))
-            patch = image.crop(box).quantize(method=Image.Quantize.MAXCOVERAGE)
+            patch = _with_palette(image.crop(box))
             file.writelines(
                 GifImagePlugin.getdata(
                     patch, box[:2], duration=delay, disposal=1, include_color_table=True
@@ -154,6 +155,12 @@ def _write_gif(path: Path, images: Iterator[Image.Image], fps: float) -> int:
             previous = image
         file.write(b";")
     return count
+
+
+def _with_palette(image: Image.Image) -> Image.Image:
+    # Asking for no more colours than there are gives the same picture many times sooner.
+    colours = image.getcolors(GIF_COLOURS)
+    return image.quantize(len(colours) if colours else GIF_COLOURS, Image.Quantize.MAXCOVERAGE)
 
 
 def _write_mp4(path: Path, images: Iterator[Image.Image], fps: float) -> int:
