@@ -65,7 +65,7 @@ def test_idle_steps_change_nothing_but_the_time():
     np.testing.assert_equal(weights(with_idle), weights(without))
 
 
-@pytest.mark.parametrize(("side", "trains_in_xla"), [(6, True), (36, False)])
+@pytest.mark.parametrize(("side", "trains_in_xla"), [long_case(6, True), (36, False)])
 def test_convolutions_train_outside_xla_loops_and_as_a_plain_graph_would(side, trains_in_xla):
     def pictures():
         space = gymnasium.spaces.Box(0, 255, (3, side, side), np.uint8)

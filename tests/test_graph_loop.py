@@ -125,6 +125,7 @@ def test_steps_that_xla_lacks_train_as_a_plain_graph():
     assert trainer.history["updates"][-1] == 20
 
 
+@pytest.mark.long
 def test_steps_may_hold_shapes_that_depend_on_values():
     def count_paid(reward):
         return reward + tf.cast(tf.size(tf.boolean_mask(reward, reward > 0.5)), tf.float32)

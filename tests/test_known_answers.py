@@ -167,6 +167,7 @@ def test_the_preference_becomes_a_softmax_of_the_values():
     assert_allclose(trainer.preferences(ONE), softmax(np.array([1, 3, 2])), atol=0.01)
 
 
+@pytest.mark.long
 def test_the_learned_temperature_reaches_its_entropy():
     trainer = trained(three_arms, "pg-dqn", entropy_ratio=0.6, temperature_learning_rate=0.01)
     preferences, temperature = trainer.preferences(ONE), trainer.history["temperature"][-1]
@@ -214,7 +215,7 @@ def test_discrete_spaces_that_start_below_zero():
         long_case("FrozenLake-v1"),
         "Blackjack-v1",
         spaces.Box(0, 11, (6, 4, 4), np.int32),
-        spaces.Box(-1, 1, (3,), np.float64),
+        long_case(spaces.Box(-1, 1, (3,), np.float64)),
         spaces.Box(0, 255, (3, 36, 40), np.uint8),
     ],
     ids=["FrozenLake", "Blackjack", "board", "float64", "channels first"],
