@@ -14,7 +14,7 @@ def run_python(source, **variables):
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name not in ("TF_USE_LEGACY_KERAS", "TF_CPP_MIN_LOG_LEVEL")
+        if name not in ("TF_USE_LEGACY_KERAS", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")
     }
     result = subprocess.run(
         [sys.executable, "-c", source], env=inherited | variables, capture_output=True, text=True
@@ -59,6 +59,23 @@ def test_trains_after_keras_and_tf_agents():
 def test_trains_with_legacy_keras(imports):
     result = run_python(f"import {imports}\n{TRAIN}{REPORT}", TF_USE_LEGACY_KERAS="1")
     assert result.stdout == "tf_keras 1\n"
+
+
+@pytest.mark.parametrize(
+    ("machine", "before", "expected"),
+    [
+        ("x86_64", "pass", "1"),
+        ("x86_64", "os.environ['TF_ENABLE_ONEDNN_OPTS'] = '0'", "0"),
+        ("x86_64", "sys.modules['tensorflow'] = sys", "None"),
+        ("aarch64", "pass", "None"),
+    ],
+)
+def test_onednn_is_asked_for_while_that_is_open(machine, before, expected):
+    result = run_python(
+        f"import os, platform, sys; platform.machine = lambda: {machine!r}; {before}\n"
+        "import tfvalue; print(os.environ.get('TF_ENABLE_ONEDNN_OPTS'))"
+    )
+    assert result.stdout.strip() == expected
 
 
 def test_missing_tf_agents_gets_the_fix_before_tensorflow_loads():

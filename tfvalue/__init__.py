@@ -1,6 +1,8 @@
 """Value-based deep reinforcement learning for TensorFlow 2 and Keras 3."""
 
 import importlib
+import os
+import platform
 import sys
 from typing import Any
 
@@ -8,6 +10,11 @@ from tfvalue import quiet
 from tfvalue.errors import TfvalueError
 
 __version__ = "0.1.0"
+
+# Left alone, TensorFlow keeps oneDNN's faster convolutions for processors with VNNI instructions.
+# It reads this once, as it is imported.
+if platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 # Imported on first use, so that `tfvalue --help` does not wait for TensorFlow.
 _HOMES = {
