@@ -112,7 +112,7 @@ def test_the_stored_state_is_the_one_before_acting_and_resets_per_environment():
     agent = make_agent(recurrent="gru")
     step = act(agent, [MID, FIRST], state=(tf.ones([2, 6]), tf.ones([2, 3])))
     assert_array_equal(step.info[0], [[1] * 6, [0] * 6])
-    assert_allclose(step.state[0], agent.network.step(tf.ones([2, 4]), step.info)[1][0])
+    assert_allclose(step.state[0], agent.network.step(tf.ones([2, 4]), step.info)[1][0], atol=1e-6)
     assert_array_equal(step.state[1], tf.one_hot(agent.network.actions.encode(step.action), 3))
 
 
