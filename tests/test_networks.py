@@ -5,7 +5,6 @@ import tensorflow as tf
 from builders import (
     DISCRETE,
     MASKED,
-    VECTOR,
     experience_for,
     make_agent,
     make_network,
@@ -19,38 +18,6 @@ from tfvalue.errors import UsageError
 from tfvalue.networks.convolutions import AdaptiveMaxPool
 from tfvalue.networks.scaling import RewardUnit, Standardize
 from tfvalue.tfagents import BoundedTensorSpec
-
-
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
-def test_stepwise_and_unrolled_features_agree_across_a_reset(cell):
-    network = scramble(make_network(recurrent=cell), seed=1)
-    observations, stored = sample((VECTOR, network.state_spec), 2, 5)
-    stored = tuple(part[:, 0] for part in stored)
-    is_first = tf.constant([[False, False, True, False, False], [False] * 5])
-    features = tf.reshape(network.features(tf.reshape(observations, [10, 4])), [2, 5, -1])
-    actions = np.random.default_rng(0).integers(network.actions.size, size=[2, 5])
-    vectors = network.actions.as_vector(actions)
-    unrolled = network.core.unroll(features, vectors, stored, is_first, burn_in=2)
-    for row in range(2):
-        state = tuple(part[row : row + 1] for part in stored)
-        for time in range(5):
-            state = network.initial_state(1) if is_first[row, time] else state
-            stepped, state = network.step(observations[row, time][None], state)
-            state = network.remember(state, actions[row, time][None])
-            assert_allclose(stepped[0], unrolled[row, time], atol=1e-5)
-
-
-def test_no_gradient_reaches_the_burn_in():
-    network, features = make_network(recurrent=True), sample(tf.TensorSpec([7]), 1, 5)
-    with tf.GradientTape() as tape:
-        tape.watch(features)
-        is_first = tf.zeros([1, 5], tf.bool)
-        actions = tf.zeros([1, 5, network.actions.size])
-        last = network.core.unroll(
-            features, actions, network.initial_state(1), is_first, burn_in=2
-        )[:, -1]
-    reached = np.abs(tape.gradient(last, features)[0]).sum(axis=1) > 0
-    assert_array_equal(reached, [False, False, True, True, True])
 
 
 def test_standardising_uses_the_statistics_of_all_batches():

@@ -1,5 +1,6 @@
 """A batch is a window of rows: burn-in, trained steps, and n more to bootstrap from."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -44,34 +45,54 @@ class Window:
         self.next_observation = island(self._ahead, experience.observation, self._n_step.steps)
 
     def features(self, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        """The head's input for each sample and for its bootstrap. What goes unused is pruned."""
-        network, experience = self._network, self._experience
-        if network.core is None:
-            # Keras keeps the activity losses of the last call only.
+        """The head's input for each sample and for its bootstrap. What goes unused is pruned.
+
+        The samples' own rows are read last: Keras keeps the activity losses of one call only.
+        """
+        network, core = self._network, self._network.core
+        if core is None:
             next_features = network.features(self.next_observation)
             return network.features(self.observation, training), next_features
-        rows = tf.nest.map_structure(_flat, experience.observation)
-        features = network.features(rows, training)
-        features = tf.reshape(features, [-1, experience.reward.shape[1], features.shape[1]])
-        stored = tuple(part[:, 0] for part in experience.policy_info)
-        is_first = experience.step_type == StepType.FIRST
-        actions = network.actions.as_vector(network.actions.encode(experience.action))
-        actions = tf.reshape(actions, [-1, experience.reward.shape[1], network.actions.size])
-        features = network.core.unroll(features, actions, stored, is_first, burn_in=self._start)
-        return self._now(features), self._ahead(features, self._n_step.steps)
+        # In three stretches, so that the gradient pays for the middle one alone.
+        end = self._start + self.length
+        later = self._core_inputs(slice(end, None))
+        state = tuple(part[:, 0] for part in self._experience.policy_info)
+        if self._start:
+            _, state = core.unroll(*self._core_inputs(slice(self._start)), state)
+        trained, state = core.unroll(*self._core_inputs(slice(self._start, end), training), state)
+        features = tf.concat([trained, core.unroll(*later, state)[0]], axis=1)
+        at = tf.range(self.length) + self._n_step.steps
+        return _flat(trained), _flat(tf.gather(features, at, batch_dims=1))
 
     def by_sequence(self, samples: tf.Tensor) -> tf.Tensor:
         return tf.reshape(samples, [-1, self.length])
 
-    def _now(self, rows: Any, later: int = 0) -> Any:
-        trained = slice(self._start + later, self._start + later + self.length)
-        return tf.nest.map_structure(lambda array: _flat(array[:, trained]), rows)
+    def _core_inputs(
+        self, rows: slice, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """These rows' features [B, T, F] and actions [B, T, A], and which start an episode."""
+        network, experience = self._network, self._experience
+        observation = island(functools.partial(_flat_rows, rows), experience.observation)
+        is_first = experience.step_type[:, rows] == StepType.FIRST
+        actions = network.actions.as_vector(network.actions.encode(experience.action[:, rows]))
+        features, actions = (
+            tf.reshape(array, [-1, is_first.shape[1], array.shape[1]])
+            for array in (network.features(observation, training), actions)
+        )
+        return features, actions, is_first
 
-    def _ahead(self, rows: Any, steps: tf.Tensor) -> Any:
+    def _now(self, nest: Any, later: int = 0) -> Any:
+        return _flat_rows(slice(self._start + later, self._start + later + self.length), nest)
+
+    def _ahead(self, nest: Any, steps: tf.Tensor) -> Any:
         if self._network.options.n_step == 1:
-            return self._now(rows, later=1)
+            return self._now(nest, later=1)
         at = self._start + tf.range(self.length) + steps
-        return tf.nest.map_structure(lambda array: _flat(tf.gather(array, at, batch_dims=1)), rows)
+        return tf.nest.map_structure(lambda array: _flat(tf.gather(array, at, batch_dims=1)), nest)
+
+
+def _flat_rows(rows: slice, nest: Any) -> Any:
+    return tf.nest.map_structure(lambda array: _flat(array[:, rows]), nest)
 
 
 def _flat(array: tf.Tensor) -> tf.Tensor:

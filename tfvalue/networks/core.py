@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfvalue.networks.cells import GRU, LSTM, State
+from tfvalue.networks.recurrence import recur
 from tfvalue.options import Options
-
-type State = tuple[tf.Tensor, ...]
 
 
 class Core(keras.layers.Layer):
@@ -19,49 +19,38 @@ class Core(keras.layers.Layer):
     def __init__(self, action_size: int, options: Options, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         is_gru = options.recurrent == "gru"
-        self.cell = (keras.layers.GRUCell if is_gru else keras.layers.LSTMCell)(
-            options.recurrent_size
-        )
+        self.cell = (GRU if is_gru else LSTM)(options.recurrent_size)
         self.state_sizes = (options.recurrent_size,) * (1 if is_gru else 2) + (action_size,)
         self.built = True
 
     def step(self, features: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         """The next state still ends in the previous action: replace it once one is chosen."""
-        output, next_state = self._advance(features, state)
-        return tf.concat([features, output], axis=1), (*next_state, state[-1])
+        inputs = tf.concat([features, state[-1]], axis=1)
+        if not self.cell.built:
+            self.cell.build(inputs.shape)
+        recalled = tf.matmul(state[0], self.cell.recurrent_kernel)
+        memory = self.cell.gate(self.cell.project(inputs), recalled, state[:-1])
+        return tf.concat([features, memory[0]], axis=1), (*memory, state[-1])
 
     def unroll(
-        self,
-        features: tf.Tensor,
-        actions: tf.Tensor,
-        state: State,
-        is_first: tf.Tensor,
-        burn_in: int = 0,
-    ) -> tf.Tensor:
+        self, features: tf.Tensor, actions: tf.Tensor, is_first: tf.Tensor, state: State
+    ) -> tuple[tf.Tensor, State]:
         """Steps through [B, T, F] and actions [B, T, A]; an episode's start clears the state.
 
-        No gradient reaches the first `burn_in` steps.
+        Also returns the state after them. No gradient reaches the memory before them.
         """
+        goes_on = tf.cast(~is_first, tf.float32)[:, :, None]
+        previous = tf.concat([state[-1][:, None], actions[:, :-1]], axis=1) * goes_on
+        inputs = _swap_time(tf.concat([features, previous], axis=2))
+        projected = tuple(
+            tf.reshape(part, [inputs.shape[0], -1, part.shape[1]])
+            for part in self.cell.project(tf.reshape(inputs, [-1, inputs.shape[2]]))
+        )
+        kernel = tf.convert_to_tensor(self.cell.recurrent_kernel)
+        memories = recur(self.cell.gate, projected, kernel, _swap_time(goes_on), state[:-1])
+        outputs = tf.concat([features, _swap_time(memories[0])], axis=2)
+        return outputs, (*(part[-1] for part in memories), actions[:, -1])
 
-        def advance(previous: tuple[Any, State], row: list[tf.Tensor]) -> tuple[Any, State]:
-            step_features, action, starts = row
-            cleared = tuple(tf.where(starts[:, None], 0.0, part) for part in previous[1])
-            output, next_state = self._advance(step_features, cleared)
-            return output, (*next_state, action)
 
-        def scan(steps: slice, state: State) -> tuple[tf.Tensor, State]:
-            rows = [
-                keras.ops.swapaxes(array[:, steps], 0, 1) for array in (features, actions, is_first)
-            ]
-            outputs, states = tf.scan(advance, rows, (state[0], state), parallel_iterations=1)
-            return outputs, tuple(part[-1] for part in states)
-
-        outputs = []
-        if burn_in:
-            warm_up, state = tf.nest.map_structure(tf.stop_gradient, scan(slice(burn_in), state))
-            outputs.append(warm_up)
-        outputs.append(scan(slice(burn_in, None), state)[0])
-        return tf.concat([features, tf.transpose(tf.concat(outputs, axis=0), [1, 0, 2])], axis=2)
-
-    def _advance(self, features: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        return self.cell(tf.concat([features, state[-1]], axis=1), list(state[:-1]))
+def _swap_time(array: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(array, [1, 0, 2])
