@@ -50,8 +50,36 @@ def test_the_reward_unit_is_a_root_mean_square_with_a_floor_for_rare_rewards():
 def test_labels_are_one_hot_from_their_own_minimum():
     spec = BoundedTensorSpec([2], tf.int64, [-1, 5], [1, 6], name="categorical")
     network = make_network(observations=spec, hidden=(5,))
-    features = network.features(tf.constant([[-1, 6], [1, 5]], tf.int64))
-    assert_array_equal(features, [[1, 0, 0, 0, 1], [0, 0, 1, 1, 0]])
+    features = network.features(tf.constant([[-1, 6], [1, 5], [2, 4]], tf.int64))
+    assert_array_equal(features, [[1, 0, 0, 0, 1], [0, 0, 1, 1, 0], [0, 0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_many_labels_give_the_values_and_gradients_of_a_one_hot_product(xla):
+    cells = BoundedTensorSpec([2], tf.int64, [-3, 5], [26, 24], name="categorical")
+    spec = (BoundedTensorSpec([], tf.int32, 1, 40), cells)
+    network = scramble(make_network(observations=spec, layer_norm=False, hidden=(7, 5)), seed=1)
+    # Both ends of each range, a repeat, and labels just outside.
+    labels = np.array([[1, -3, 5], [40, 26, 24], [40, 0, 5], [0, 27, 4], [41, -4, 25]])
+    observation = tf.constant(labels[:, 0], tf.int32), tf.constant(labels[:, 1:])
+    ranges = (1, 41), (-3, 27), (5, 25)
+    code = np.hstack([labels[:, [at]] == np.arange(*ends) for at, ends in enumerate(ranges)])
+
+    kernel, bias = (weight.value for weight in network.torso.weights)
+
+    @tf.function(jit_compile=xla)
+    def features_and_gradient():
+        with tf.GradientTape() as tape:
+            features = network.features(observation)
+            loss = tf.nn.l2_loss(features)
+        return features, tf.convert_to_tensor(tape.gradient(loss, kernel))
+
+    features, gradient = features_and_gradient()
+    wanted = np.maximum(code @ kernel.numpy() + bias.numpy(), 0)
+    assert_allclose(features, wanted, atol=1e-6)
+    assert_allclose(gradient, code.T @ wanted, atol=1e-5)
+    graph = features_and_gradient.get_concrete_function().graph
+    assert "MatMul" not in {operation.type for operation in graph.get_operations()}
 
 
 def test_channels_first_and_last_are_the_same_picture():

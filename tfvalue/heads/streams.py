@@ -14,7 +14,8 @@ from tfvalue.randomness import Draws
 class Linear(keras.layers.Layer):
     """A dense layer, with factorised Gaussian noise (arXiv 1706.10295) if it has a `noise_scale`.
 
-    The noise has its own switch: it is on when the call is given `draws`.
+    The noise has its own switch: it is on when the call is given `draws`. Integer inputs stand for
+    rows of zeros and ones: they are the places of the ones, and -1 is no place.
     """
 
     def __init__(self, units: int, noise_scale: float = 0, gain: float = 1, **kwargs: Any) -> None:
@@ -40,7 +41,13 @@ class Linear(keras.layers.Layer):
             rows, columns = tf.split(noise, list(kernel.shape))
             kernel = kernel + self.kernel_noise * rows[:, None] * columns
             bias = bias + self.bias_noise * columns
-        return tf.nn.bias_add(tf.matmul(inputs, kernel), bias)
+        product = _add_rows if inputs.dtype.is_integer else tf.matmul
+        return tf.nn.bias_add(product(inputs, kernel), bias)
+
+
+def _add_rows(places: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    rows = tf.gather(tf.convert_to_tensor(kernel), tf.maximum(places, 0))
+    return tf.reduce_sum(rows * tf.cast(places >= 0, tf.float32)[:, :, None], axis=1)
 
 
 def _signed_root(numbers: tf.Tensor) -> tf.Tensor:

@@ -13,6 +13,7 @@ from tfvalue.errors import UsageError
 from tfvalue.heads.streams import Hidden
 from tfvalue.networks.convolutions import convolutions
 from tfvalue.networks.fourier import FourierFeatures
+from tfvalue.networks.labels import Code
 from tfvalue.networks.scaling import Standardize
 from tfvalue.options import Options
 
@@ -34,6 +35,13 @@ class ArrayEncoder(keras.layers.Layer):
         self.batch_norm = None
         if options.batch_norm:
             self.batch_norm = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
+        if self.kind == "categorical":
+            self.code = Code([spec])
+            if self.code.size > spaces.MAX_CATEGORIES:
+                raise UsageError(
+                    f"An observation has {self.code.size:,} labels, and the limit is "
+                    f"{spaces.MAX_CATEGORIES:,}. Use a Box, or your own model with an Embedding."
+                )
         if self.is_picture:
             shape = self.numbers(tf.zeros([1, *spec.shape], spec.dtype)).shape[1:]
             self.convolutions = convolutions(self.kind, tuple(shape), options)
@@ -43,7 +51,7 @@ class ArrayEncoder(keras.layers.Layer):
         """The array as floats: [B, H, W, C] for a picture, else [B, F]."""
         shape = tuple(self.spec.shape)
         if self.kind == "categorical":
-            return _one_hot(array, self.spec)
+            return self.code.one_hot([array])
         numbers = tf.cast(array, tf.float32)
         if self.is_picture:
             channels = spaces.channel_axes(shape) or ()
@@ -97,9 +105,8 @@ class Torso(keras.layers.Layer):
         super().__init__(**kwargs)
         self.encoder = encoder
         widths = () if options.model_role == "q_network" else options.hidden[:-1]
-        is_raw = isinstance(encoder, BuiltInEncoder) and not any(
-            array.is_picture for array in encoder.arrays
-        )
+        arrays = encoder.arrays if isinstance(encoder, BuiltInEncoder) else []
+        is_raw = arrays and not any(array.is_picture for array in arrays)
         if options.head == "iqn" and is_raw:
             # IQN multiplies features by tau's embedding, so a raw input of zero would erase tau.
             widths = widths or options.hidden
@@ -109,10 +116,20 @@ class Torso(keras.layers.Layer):
             else Hidden(width, options)
             for index, width in enumerate(widths)
         ]
+        self._sparse_code = None
+        is_labels = {array.kind for array in arrays} == {"categorical"}
+        if is_labels and widths and not (options.fourier_scale or options.batch_norm):
+            code = Code([array.spec for array in arrays])
+            if code.is_sparse:
+                self._sparse_code = code
+                self.dense[0].build((None, code.size))
         self.built = True
 
     def features(self, observation: Any, training: bool = False) -> tf.Tensor:
-        features = self.encoder.encode(observation, training)
+        if self._sparse_code is None:
+            features = self.encoder.encode(observation, training)
+        else:
+            features = self._sparse_code.places(tf.nest.flatten(observation))
         for layer in self.dense:
             features = layer(features)
         return features
@@ -121,18 +138,3 @@ class Torso(keras.layers.Layer):
 def _spans_zero_to_one(spec: tf.TensorSpec) -> bool:
     low, high = getattr(spec, "minimum", -1), getattr(spec, "maximum", 2)
     return spec.dtype == tf.bool or bool(np.min(low) >= 0 and np.max(high) <= 1)
-
-
-def _one_hot(labels: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-    low, high = (np.broadcast_to(end, spec.shape).ravel() for end in (spec.minimum, spec.maximum))
-    counts = high.astype(np.int64) - low + 1
-    if counts.sum() > spaces.MAX_CATEGORIES:
-        raise UsageError(
-            f"An observation has {counts.sum():,} labels, and the limit is "
-            f"{spaces.MAX_CATEGORIES:,}. Use a Box, or your own model with an Embedding."
-        )
-    every_label = np.concatenate([np.arange(count) for count in counts]) + np.repeat(low, counts)
-    labels = tf.reshape(tf.cast(labels, tf.int64), [-1, len(counts)])
-    if len(counts) > 1:
-        labels = tf.gather(labels, np.repeat(np.arange(len(counts)), counts), axis=1)
-    return tf.cast(tf.equal(labels, every_label), tf.float32)
