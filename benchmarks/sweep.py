@@ -72,6 +72,7 @@ CASES: dict[str, dict[str, Any]] = {
     "500-actions": {"env": many_actions},
     "dict": {"env": dict_observations},
     "board": {"env": boards},
+    "500-labels": {"env": "Taxi-v4"},
     "in-graph": {"env": functools.partial(in_graph, 8)},
     "in-graph-1": {"env": functools.partial(in_graph, 1)},
     "in-graph-1-xla": {"env": functools.partial(in_graph, 1), "jit_compile": True},
