@@ -87,3 +87,16 @@ def test_a_model_s_activity_loss_is_that_of_the_trained_rows():
 
     (free, observations), (penalised, _) = loss(0.0), loss(1.0)
     assert_allclose(penalised - free, np.abs(observations[:, 1:4]).sum() / 6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("cell", KERAS_CELLS)
+def test_an_update_takes_batches_of_unknown_size(cell):
+    known, unknown = (make_agent(recurrent=cell) for _ in range(2))
+    experience = experience_for(known)
+    spec = tf.nest.map_structure(
+        lambda array: tf.TensorSpec([None, *array.shape[1:]], array.dtype), experience
+    )
+    known.train(experience)
+    tf.function(lambda rows: unknown.train(rows), input_signature=[spec])(experience)
+    for found, wanted in zip(unknown.network.weights, known.network.weights, strict=True):
+        assert_allclose(found, wanted, atol=1e-6)
