@@ -77,16 +77,15 @@ def test_the_last_sample_s_gradient_reaches_every_trained_row_and_no_burn_in():
 
 
 def test_a_model_s_activity_loss_is_that_of_the_trained_rows():
-    def loss(size):
-        layer = keras.layers.Activation("linear", activity_regularizer=keras.regularizers.L1(size))
-        model = keras.Sequential([keras.Input([4]), layer, keras.layers.Dense(5)])
-        model.set_weights([np.ones([4, 5]), np.zeros(5)])
-        agent = make_agent(recurrent=True, model=model, n_step=2)
-        experience = experience_for(agent, 2)
-        return agent.loss(experience, training=True).loss, experience.observation
-
-    (free, observations), (penalised, _) = loss(0.0), loss(1.0)
-    assert_allclose(penalised - free, np.abs(observations[:, 1:4]).sum() / 6, rtol=1e-4)
+    layer = keras.layers.Activation("linear", activity_regularizer=keras.regularizers.L1(1.0))
+    model = keras.Sequential([keras.Input([4]), layer, keras.layers.Dense(5)])
+    agent = make_agent(recurrent=True, model=model, n_step=2)
+    experience, counts = experience_for(agent, 2), []
+    for only_one_row in np.eye(6, dtype=np.float32):
+        observation = experience.observation * only_one_row[:, None]
+        Window(experience._replace(observation=observation), agent.network).features(training=True)
+        counts.append(sum(agent.network.losses) > 0)
+    assert_array_equal(counts, [False, True, True, True, False, False])
 
 
 @pytest.mark.parametrize("cell", KERAS_CELLS)
