@@ -24,6 +24,13 @@ def is_categorical(spec: tf.TensorSpec) -> bool:
     return spec.name == "categorical" or (spec.shape.rank == 0 and labels <= MAX_CATEGORIES)
 
 
+def flat_bounds(spec: BoundedTensorSpec) -> np.ndarray:
+    """The minimum and the maximum of each entry, [2, entries]."""
+    return np.stack(
+        [np.broadcast_to(end, spec.shape).ravel() for end in (spec.minimum, spec.maximum)]
+    )
+
+
 def channel_axes(shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """The axes that are not a picture's height and width, or None if it is no picture."""
     if len(shape) == 2:
@@ -91,9 +98,7 @@ class Actions:
             raise UsageError(f"Actions must be one array with bounds; got {spec}.")
         self.spec = spec
         self.continuous = spec.dtype.is_floating
-        self._low, self._high = (
-            np.broadcast_to(bound, spec.shape).reshape(-1) for bound in (spec.minimum, spec.maximum)
-        )
+        self._low, self._high = flat_bounds(spec)
         if self.continuous:
             self.size = self._low.size
             if max(np.abs(self._low).max(), np.abs(self._high).max()) > 1e30:

@@ -40,9 +40,10 @@ class Window:
         self.valid = tf.cast(_flat(~is_last[:, : self.length]), tf.float32)
         self.first_reward = _flat(reward[:, : self.length])
         self.reward, self.discount = _flat(self._n_step.reward), _flat(self._n_step.discount)
-        self.action = network.actions.encode(self._now(experience.action))
-        self.observation = island(self._now, experience.observation)
-        self.next_observation = island(self._ahead, experience.observation, self._n_step.steps)
+        now, ahead = (functools.partial(read, self._start) for read in (self._rows, self._ahead))
+        self.action = network.actions.encode(now(experience.action))
+        self.observation = island(now, experience.observation)
+        self.next_observation = island(ahead, experience.observation, self._n_step.steps)
 
     def features(self, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         """The head's input for each sample and for its bootstrap. What goes unused is pruned.
@@ -61,8 +62,7 @@ class Window:
             _, state = core.unroll(*self._core_inputs(slice(self._start)), state)
         trained, state = core.unroll(*self._core_inputs(slice(self._start, end), training), state)
         features = tf.concat([trained, core.unroll(*later, state)[0]], axis=1)
-        at = tf.range(self.length) + self._n_step.steps
-        return _flat(trained), _flat(tf.gather(features, at, batch_dims=1))
+        return _flat(trained), self._ahead(0, features, self._n_step.steps)
 
     def by_sequence(self, samples: tf.Tensor) -> tf.Tensor:
         return tf.reshape(samples, [-1, self.length])
@@ -81,13 +81,13 @@ class Window:
         )
         return features, actions, is_first
 
-    def _now(self, nest: Any, later: int = 0) -> Any:
-        return _flat_rows(slice(self._start + later, self._start + later + self.length), nest)
+    def _rows(self, start: int, nest: Any) -> Any:
+        return _flat_rows(slice(start, start + self.length), nest)
 
-    def _ahead(self, nest: Any, steps: tf.Tensor) -> Any:
+    def _ahead(self, start: int, nest: Any, steps: tf.Tensor) -> Any:
         if self._network.options.n_step == 1:
-            return self._now(nest, later=1)
-        at = self._start + tf.range(self.length) + steps
+            return self._rows(start + 1, nest)
+        at = start + tf.range(self.length) + steps
         return tf.nest.map_structure(lambda array: _flat(tf.gather(array, at, batch_dims=1)), nest)
 
 

@@ -41,16 +41,13 @@ class Core(keras.layers.Layer):
         """
         goes_on = tf.cast(~is_first, tf.float32)[:, :, None]
         previous = tf.concat([state[-1][:, None], actions[:, :-1]], axis=1) * goes_on
-        inputs = _swap_time(tf.concat([features, previous], axis=2))
+        inputs = keras.ops.swapaxes(tf.concat([features, previous], axis=2), 0, 1)
         projected = tuple(
             tf.reshape(part, [inputs.shape[0], -1, part.shape[1]])
             for part in self.cell.project(tf.reshape(inputs, [-1, inputs.shape[2]]))
         )
         kernel = tf.convert_to_tensor(self.cell.recurrent_kernel)
-        memories = recur(self.cell.gate, projected, kernel, _swap_time(goes_on), state[:-1])
-        outputs = tf.concat([features, _swap_time(memories[0])], axis=2)
+        goes_on = keras.ops.swapaxes(goes_on, 0, 1)
+        memories = recur(self.cell.gate, projected, kernel, goes_on, state[:-1])
+        outputs = tf.concat([features, keras.ops.swapaxes(memories[0], 0, 1)], axis=2)
         return outputs, (*(part[-1] for part in memories), actions[:, -1])
-
-
-def _swap_time(array: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(array, [1, 0, 2])

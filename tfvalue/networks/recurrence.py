@@ -39,7 +39,7 @@ def recur(
 def _forwards(
     gate: Gate, projected: State, kernel: tf.Tensor, goes_on: tf.Tensor, first: State
 ) -> State:
-    # Each step clears for the next. The other way round, XLA would work in place, unvectorised.
+    # Each step clears for the next. XLA runs the other way round a tenth slower.
     def advance(earlier: tuple[State, State], row: tuple[State, tf.Tensor]) -> tuple[State, State]:
         (_, before), (inputs, next_goes_on) = earlier, row
         after = gate(inputs, tf.matmul(before[0], kernel), before)

@@ -36,7 +36,7 @@ class ArrayEncoder(keras.layers.Layer):
         if options.batch_norm:
             self.batch_norm = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)
         if self.kind == "categorical":
-            self.code = Code([spec])
+            self.code = Code(spec)
             if self.code.size > spaces.MAX_CATEGORIES:
                 raise UsageError(
                     f"An observation has {self.code.size:,} labels, and the limit is "
@@ -51,7 +51,7 @@ class ArrayEncoder(keras.layers.Layer):
         """The array as floats: [B, H, W, C] for a picture, else [B, F]."""
         shape = tuple(self.spec.shape)
         if self.kind == "categorical":
-            return self.code.one_hot([array])
+            return self.code.one_hot(array)
         numbers = tf.cast(array, tf.float32)
         if self.is_picture:
             channels = spaces.channel_axes(shape) or ()
@@ -79,11 +79,17 @@ class ArrayEncoder(keras.layers.Layer):
 
 
 class BuiltInEncoder(keras.layers.Layer):
-    """Reads each array of a nested observation and joins the results."""
+    """Reads each array of a nested observation and joins the results.
+
+    If they would be a one-hot code and nothing else, that is its `code`.
+    """
 
     def __init__(self, observation_spec: Any, options: Options, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.arrays = [ArrayEncoder(spec, options) for spec in tf.nest.flatten(observation_spec)]
+        self.has_pictures = any(array.is_picture for array in self.arrays)
+        is_labels = all(array.kind == "categorical" for array in self.arrays)
+        self.code = Code(observation_spec) if is_labels and not options.batch_norm else None
         self.built = True
 
     def adapt(self, observation: Any) -> None:
@@ -105,8 +111,7 @@ class Torso(keras.layers.Layer):
         super().__init__(**kwargs)
         self.encoder = encoder
         widths = () if options.model_role == "q_network" else options.hidden[:-1]
-        arrays = encoder.arrays if isinstance(encoder, BuiltInEncoder) else []
-        is_raw = arrays and not any(array.is_picture for array in arrays)
+        is_raw = isinstance(encoder, BuiltInEncoder) and not encoder.has_pictures
         if options.head == "iqn" and is_raw:
             # IQN multiplies features by tau's embedding, so a raw input of zero would erase tau.
             widths = widths or options.hidden
@@ -116,20 +121,17 @@ class Torso(keras.layers.Layer):
             else Hidden(width, options)
             for index, width in enumerate(widths)
         ]
-        self._sparse_code = None
-        is_labels = {array.kind for array in arrays} == {"categorical"}
-        if is_labels and widths and not (options.fourier_scale or options.batch_norm):
-            code = Code([array.spec for array in arrays])
-            if code.is_sparse:
-                self._sparse_code = code
-                self.dense[0].build((None, code.size))
+        code = encoder.code if is_raw else None
+        self._looks_up = bool(code and code.is_sparse and widths and not options.fourier_scale)
+        if self._looks_up:
+            self.dense[0].build((None, encoder.code.size))
         self.built = True
 
     def features(self, observation: Any, training: bool = False) -> tf.Tensor:
-        if self._sparse_code is None:
-            features = self.encoder.encode(observation, training)
+        if self._looks_up:
+            features = self.encoder.code.places(observation)
         else:
-            features = self._sparse_code.places(tf.nest.flatten(observation))
+            features = self.encoder.encode(observation, training)
         for layer in self.dense:
             features = layer(features)
         return features
