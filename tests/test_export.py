@@ -104,8 +104,9 @@ def test_nested_observations_masks_and_offsets_are_inside(format, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["litert", "onnx"])
-def test_converters_take_many_labels(format, tmp_path):
-    agent, labels = make_agent("dqn", BoundedTensorSpec([], tf.int64, -2, 97)), np.arange(-3, 99)
+def test_converters_take_many_labels_and_actions(format, tmp_path):
+    spec = BoundedTensorSpec([], tf.int64, -2, 97)
+    agent, labels = make_agent("iqn", spec, actions=spec), np.arange(-3, 99)
     path = export(agent, target_for(tmp_path, format), format, labels[1:-1])
     q_values = run(agent, format, path)(observation=labels)["q_values"]
     assert np.allclose(q_values, agent.network(labels), atol=1e-6)

@@ -1,12 +1,22 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from builders import DISCRETE_HEADS, HEADS, VECTOR, make_network, sample, scramble
+from builders import (
+    DISCRETE_HEADS,
+    HEADS,
+    VECTOR,
+    experience_for,
+    make_agent,
+    make_network,
+    sample,
+    scramble,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tfvalue import losses, targets
-from tfvalue.heads.streams import Linear
-from tfvalue.randomness import Generator
+from tfvalue.heads.streams import MANY_ROWS, Linear
+from tfvalue.randomness import Draws, Generator
+from tfvalue.tfagents import BoundedTensorSpec
 
 FEATURES = sample(tf.TensorSpec([7]), 10)
 
@@ -41,6 +51,58 @@ def test_dueling_centres_advantages_for_each_atom():
     value.kernel.assign(tf.zeros_like(value.kernel))
     value.bias.assign([100, 200])
     assert_allclose(head.atoms(FEATURES, None).values[0], [[98, 180], [99, 190], [103, 230]])
+
+
+def wide_head(name, **options):
+    actions = BoundedTensorSpec([], tf.int64, 0, MANY_ROWS)
+    return make_head(name, actions=actions, **options)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("switches", [{}, {"dueling": True, "noisy": True}], ids=str)
+def test_one_of_many_rows_has_the_values_and_gradients_that_it_has_among_them(switches, xla):
+    stream = wide_head("qr", **switches).stream
+    action = tf.constant([0, MANY_ROWS, 3, 3, 41, 0, 17, 8, 63, 3], tf.int64)
+    sources = [FEATURES, *(weight.value for weight in stream.weights)]
+
+    def with_gradients(forward):
+        with tf.GradientTape() as tape:
+            tape.watch(FEATURES)
+            outputs = forward(Draws(tf.constant(5, tf.uint64)))
+            loss = tf.nn.l2_loss(outputs)
+        return [outputs, *tape.gradient(loss, sources)]
+
+    def among_all(draws):
+        return tf.gather(stream(FEATURES, draws=draws), action, batch_dims=1)
+
+    alone = tf.function(
+        lambda: with_gradients(lambda draws: stream.row(FEATURES, action, draws, True)),
+        jit_compile=xla,
+        autograph=False,
+    )
+    for ours, wanted in zip(alone(), with_gradients(among_all), strict=True):
+        assert_allclose(ours, wanted, rtol=1e-4, atol=1e-4)
+    operations = alone.get_concrete_function().graph.get_operations()
+    assert max(each.outputs[0].shape[1] for each in operations if each.type == "MatMul") <= 10
+
+
+@pytest.mark.parametrize("name", ["c51", "qr"])
+def test_with_many_actions_a_boundary_rows_action_may_be_any_number(name):
+    agent = make_agent(name, actions=BoundedTensorSpec([], tf.int64, 1, MANY_ROWS))
+    experience = experience_for(agent)
+    padded = tf.where(experience.is_boundary(), -1, experience.action)
+    assert agent.loss(experience._replace(action=padded)).loss == agent.loss(experience).loss
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [{}, {"dueling": True, "noisy": True, "shared_taus": False}, {"value_rescaling": True}],
+    ids=str,
+)
+def test_iqns_values_of_many_actions_are_the_means_of_their_quantiles(switches):
+    head, same_draws = wide_head("iqn", **switches), draws()
+    quantiles = head.quantiles(FEATURES, head.taus(FEATURES, 6, same_draws), same_draws)
+    assert_allclose(head.q_values(FEATURES, draws()), np.mean(quantiles, axis=2), atol=1e-4)
 
 
 def test_layer_noise_is_factorised_and_shared_with_the_bias():

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfvalue import losses, risk, targets
-from tfvalue.heads.streams import Stream
+from tfvalue.heads.streams import Stream, pick_rows
 from tfvalue.options import Options
 from tfvalue.randomness import Draws
 from tfvalue.targets import Atoms
@@ -112,8 +112,8 @@ class DiscreteHead(Head):
         return targets.under_policy(self.atoms(features, draws), policy)
 
     def taken(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """Picks [B, N] from [B, A, N]. A product, because a gather's gradient is a slow scatter."""
-        return tf.reduce_sum(outputs * tf.one_hot(action, self.num_actions)[:, :, None], axis=1)
+        """Picks [B, N] from [B, A, N]."""
+        return pick_rows(outputs, action)
 
 
 class DistributionalHead(DiscreteHead):
@@ -150,6 +150,9 @@ class DistributionalHead(DiscreteHead):
             with tf.init_scope():
                 midpoints = risk.distort(self.taus(features, count, None), measure).numpy()
             taus = tf.constant(midpoints)
+        return self.mean_quantile(features, taus, draws)
+
+    def mean_quantile(self, features: tf.Tensor, taus: tf.Tensor, draws: Draws | None) -> tf.Tensor:
         return tf.reduce_mean(self.quantiles(features, taus, draws), axis=2)
 
     def regress_quantiles(self, outputs: tf.Tensor, taus: tf.Tensor, target: Atoms) -> Fit:

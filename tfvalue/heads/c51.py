@@ -60,7 +60,7 @@ class CategoricalHead(DistributionalHead):
     def fit(
         self, features: tf.Tensor, action: tf.Tensor, target: Atoms, draws: Draws, training: bool
     ) -> Fit:
-        logits = self.taken(self.stream(features, draws=draws, training=training), action)
+        logits = self.stream.row(features, action, draws, training)
         log_predicted = tf.nn.log_softmax(logits)
         wanted = losses.project(self.to_output(target.values), target.weights, self.support())
         cross_entropy = -tf.reduce_sum(wanted * log_predicted, axis=1)

@@ -44,12 +44,18 @@ class ImplicitQuantileHead(DistributionalHead):
     def outputs(
         self, features: tf.Tensor, taus: tf.Tensor, draws: Draws | None, training: bool = False
     ) -> tf.Tensor:
-        mixed = tf.reshape(features[:, None] * self.embedding(taus), [-1, features.shape[-1]])
-        outputs = self.stream(mixed, draws=draws, training=training)
+        outputs = self.stream(self._mixed(features, taus), draws=draws, training=training)
         return tf.transpose(tf.reshape(outputs, [-1, _count(taus), self.num_actions]), [0, 2, 1])
 
     def quantiles(self, features: tf.Tensor, taus: tf.Tensor, draws: Draws | None) -> tf.Tensor:
         return self.from_output(self.outputs(features, taus, draws))
+
+    def mean_quantile(self, features: tf.Tensor, taus: tf.Tensor, draws: Draws | None) -> tf.Tensor:
+        if self.options.value_rescaling or not self.stream.is_wide:
+            return super().mean_quantile(features, taus, draws)
+        # The last layer is linear, so the mean can come before it.
+        means = self.stream(self._mixed(features, taus), draws=draws, pool=taus.shape[1])
+        return tf.squeeze(means, 2)
 
     def atoms(self, features: tf.Tensor, draws: Draws | None) -> Atoms:
         taus = self.taus(features, self.options.num_target_taus, draws)
@@ -69,6 +75,9 @@ class ImplicitQuantileHead(DistributionalHead):
         taus = self.taus(features, self.options.num_taus, draws)
         outputs = self.taken(self.outputs(features, taus, draws, training), action)
         return self.regress_quantiles(outputs, taus, target)
+
+    def _mixed(self, features: tf.Tensor, taus: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(features[:, None] * self.embedding(taus), [-1, features.shape[-1]])
 
 
 def _count(taus: tf.Tensor) -> Any:

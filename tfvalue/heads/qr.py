@@ -25,6 +25,6 @@ class QuantileHead(DistributionalHead):
     def fit(
         self, features: tf.Tensor, action: tf.Tensor, target: Atoms, draws: Draws, training: bool
     ) -> Fit:
-        outputs = self.taken(self.stream(features, draws=draws, training=training), action)
+        outputs = self.stream.row(features, action, draws, training)
         midpoints = self.taus(features, self.options.num_quantiles, None)
         return self.regress_quantiles(outputs, midpoints, target)

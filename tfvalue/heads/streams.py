@@ -10,6 +10,9 @@ from tfvalue.errors import UsageError
 from tfvalue.options import Options
 from tfvalue.randomness import Draws
 
+# From this many rows, the last layer is most of the work, and skipping some of it pays.
+MANY_ROWS = 64
+
 
 class Linear(keras.layers.Layer):
     """A dense layer, with factorised Gaussian noise (arXiv 1706.10295) if it has a `noise_scale`.
@@ -35,14 +38,19 @@ class Linear(keras.layers.Layer):
             self.bias_noise = self.add_weight(shape[1:], noise, name="bias_noise")
 
     def call(self, inputs: tf.Tensor, draws: Draws | None = None) -> tf.Tensor:
+        kernel, bias = self.drawn(draws)
+        product = _add_rows if inputs.dtype.is_integer else tf.matmul
+        return tf.nn.bias_add(product(inputs, kernel), bias)
+
+    def drawn(self, draws: Draws | None) -> tuple[tf.Tensor, tf.Tensor]:
+        """The kernel and the bias, with their noise."""
         kernel, bias = self.kernel, self.bias
         if self.noise_scale and draws is not None:
             noise = _signed_root(draws.normal([sum(kernel.shape)]))
             rows, columns = tf.split(noise, list(kernel.shape))
             kernel = kernel + self.kernel_noise * rows[:, None] * columns
             bias = bias + self.bias_noise * columns
-        product = _add_rows if inputs.dtype.is_integer else tf.matmul
-        return tf.nn.bias_add(product(inputs, kernel), bias)
+        return kernel, bias
 
 
 def _add_rows(places: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -89,6 +97,7 @@ class Stream(keras.layers.Layer):
         super().__init__(**kwargs)
         self.shape = (rows, columns)
         self.own = own
+        self.is_wide = own is None and rows >= MANY_ROWS
         noise = options.noisy_scale if options.noisy else 0
         sizes = [] if own is not None else [rows * columns] + [columns] * options.dueling
         self.hidden = [Hidden(options.hidden[-1], options, noise) for _ in sizes]
@@ -109,13 +118,14 @@ class Stream(keras.layers.Layer):
             )
 
     def call(
-        self, features: tf.Tensor, draws: Draws | None = None, training: bool = False
+        self, features: tf.Tensor, draws: Draws | None = None, training: bool = False, pool: int = 1
     ) -> tf.Tensor:
+        """With `pool`, the built-in layers give one mean for every so many samples."""
         if self.own is not None:
             outputs = tf.cast(self.own(features, training=training), tf.float32)
             return tf.reshape(outputs, [-1, *self.shape])
         advantage, *value = (
-            output(hidden(features, draws=draws), draws=draws)
+            output(_pooled(hidden(features, draws=draws), pool), draws=draws)
             for hidden, output in zip(self.hidden, self.outputs, strict=True)
         )
         advantage = tf.reshape(advantage, [-1, *self.shape])
@@ -123,5 +133,38 @@ class Stream(keras.layers.Layer):
             return advantage
         return value[0][:, None] + advantage - tf.reduce_mean(advantage, axis=1, keepdims=True)
 
+    def row(
+        self, features: tf.Tensor, index: tf.Tensor, draws: Draws | None, training: bool
+    ) -> tf.Tensor:
+        """One row for each sample, [B, columns]. A wide stream skips the rest."""
+        if not self.is_wide:
+            return pick_rows(self(features, draws=draws, training=training), index)
+        rows, columns = self.shape
+        index = tf.clip_by_value(index, 0, rows - 1)  # a boundary row's action may be any number
+        hidden = self.hidden[0](features, draws=draws)
+        kernel, bias = (
+            tf.reshape(weight, [-1, rows, columns]) for weight in self.outputs[0].drawn(draws)
+        )
+        value = 0.0
+        if len(self.outputs) > 1:
+            value = self.outputs[1](self.hidden[1](features, draws=draws), draws=draws)
+            value -= hidden @ tf.reduce_mean(kernel, axis=1) + tf.reduce_mean(bias, axis=1)
+        # Along the first axis, or XLA would transpose the whole kernel and its gradient.
+        places = index[:, None] + rows * tf.range(hidden.shape[1], dtype=index.dtype)
+        blocks = tf.gather(tf.reshape(kernel, [-1, columns]), places)
+        product = tf.reduce_sum(hidden[:, :, None] * blocks, axis=1)
+        return value + product + tf.gather(bias[0], index)
+
     def output_weights(self) -> list[keras.Variable]:
         return [weight for output in self.outputs for weight in output.weights]
+
+
+def pick_rows(outputs: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """Picks [B, N] from [B, rows, N]. A product, because a gather's gradient is a slow scatter."""
+    return tf.reduce_sum(outputs * tf.one_hot(index, outputs.shape[1])[:, :, None], axis=1)
+
+
+def _pooled(units: tf.Tensor, pool: int) -> tf.Tensor:
+    if pool == 1:
+        return units
+    return tf.reduce_mean(tf.reshape(units, [-1, pool, units.shape[1]]), axis=1)
