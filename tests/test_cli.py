@@ -1,9 +1,11 @@
+import gc
 import json
 import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import keras
@@ -15,7 +17,7 @@ from tasks import Constant, Faulty
 from trainers import SMALL
 
 import tfvalue
-from tfvalue import cli, evaluation
+from tfvalue import cli, evaluation, quiet
 from tfvalue.runs import RunFolder
 
 SET = ["--set", *(f"{name}={value}" for name, value in SMALL.items())]
@@ -40,6 +42,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
     monkeypatch.setattr(sys, "path_importer_cache", {})
+    monkeypatch.setattr(quiet, "atexit", mock.Mock())
 
     def run(line, *more):
         try:
@@ -59,6 +62,7 @@ def test_train_resume_evaluate_export_plot_and_record(command):
     trainer = tfvalue.load(run)
     options, result = trainer.options, trainer.evaluate()
     assert (code, errors) == (0, "")
+    quiet.atexit.register.assert_called_once_with(gc.freeze)
     assert (options.head, options.seed, options.gamma, options.num_taus) == ("iqn", 0, 0.9, 10)
     score, *places = output.splitlines()
     assert score.startswith(f"Score: {result.mean:.6g} (mean of 20 episodes")
@@ -99,6 +103,7 @@ def test_a_stopped_run_prints_the_command_that_finishes_it(command):
     assert "--env own_module:Nervous-v0 --trust-model" in errors
     assert (code, output.split()[:2]) == (0, ["Score:", "5"])
     assert RunFolder("my run[1]").log()["step"].tolist() == [50, 100, 150, 200]
+    quiet.atexit.register.assert_not_called()  # the module may have left a file to flush
 
 
 def test_an_idle_atari_agent_is_not_waited_for(command, monkeypatch):

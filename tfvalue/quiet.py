@@ -1,5 +1,6 @@
-"""Imports TensorFlow and its relatives quickly, and without their start-up chatter."""
+"""Imports and leaves TensorFlow and its relatives quickly, and without their start-up chatter."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -52,6 +53,15 @@ def paused_garbage_collection() -> Iterator[None]:
         gc.unfreeze()
         if was_enabled:
             gc.enable()
+
+
+def exit_quickly(env_id: str | None) -> None:
+    """For a process that we own: skips Python's last collections, which scan all of TensorFlow.
+
+    Not with a user's "module:Env", which may count on them to flush a file that it left open.
+    """
+    if ":" not in (env_id or ""):
+        atexit.register(gc.freeze)
 
 
 def import_tensorflow() -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tfvalue
-from tfvalue import recipes, values
+from tfvalue import quiet, recipes, values
 from tfvalue.errors import TfvalueError, UsageError
 from tfvalue.export import choose_format
 from tfvalue.reference import options_reference
@@ -37,6 +37,7 @@ def train(arguments: Namespace) -> None:
     # The command owns its process, so it may set TensorFlow's threads.
     options = values.merge({"threads": 0} | values.check_options(config), _options(arguments))
     _check_env(arguments.env, options.get("env_kwargs"))
+    quiet.exit_quickly(arguments.env)
     folder = _folder(arguments.out or _new_folder(arguments.env, agent))
     folder.check_unused()
     made = folder.missing_folders()
@@ -151,6 +152,7 @@ def _load(arguments: Namespace, **options: Any) -> "Trainer":
     _folder(arguments.folder).manifest()
     if arguments.env:
         _check_env(arguments.env, None)
+    quiet.exit_quickly(arguments.env)
     options = {"trust_model": arguments.trust_model} | options
     return tfvalue.load(arguments.folder, arguments.env, best=arguments.best, **options)
 

@@ -13,6 +13,7 @@ import time
 import filelock
 
 import tfvalue
+from tfvalue import quiet
 from tfvalue.runs import RunFolder
 from tfvalue.runs.files import replacing
 from tfvalue.study.job import Job, reason
@@ -22,6 +23,7 @@ SECONDS_TO_SAVE = 60
 
 def main() -> None:
     job = Job.from_json(sys.stdin.buffer.readline())
+    quiet.exit_quickly(job.run.env)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs inherit "ignore".
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     try:
