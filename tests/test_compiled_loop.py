@@ -31,7 +31,7 @@ def largest_copy(calls):
 @pytest.mark.parametrize(
     "options",
     [
-        {"num_envs": 1, "n_step": 1},
+        long_case({"num_envs": 1, "n_step": 1}),
         long_case({"num_envs": 8, "frame_stack": 2}),
         long_case({"num_envs": 1, "prioritized": True}),
         {"num_envs": 8, "prioritized": True, "frame_stack": 2},

@@ -37,7 +37,7 @@ MOST_STEPS = 160
 MOST_EPISODES = 2
 MOST_TURNS = 50  # of a `range`, so that a page's own training loop is short too
 # Other pages train built-in parts, which other tests compile. The plain graph starts sooner.
-PAGES_UNDER_XLA = ("README", "architecture", "migrating", "preference", "replay", "tf-agents")
+PAGES_UNDER_XLA = ("README", "architecture", "replay", "tf-agents")
 
 
 class Block(NamedTuple):

@@ -51,7 +51,7 @@ def agent():
     return make_agent()
 
 
-@pytest.mark.parametrize("names", [["recurrent-iqn", "naf"], long_case(["rainbow"])], ids=str)
+@pytest.mark.parametrize("names", [["recurrent-iqn"], long_case(["rainbow", "naf"])], ids=str)
 def test_trained_agents_act_the_same_in_a_fresh_process(names, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent)
     from benchmarks import export_matrix

@@ -49,26 +49,37 @@ def trained(env, agent="dqn", **options):
     return with_defaults(env, agent, **SMALL | options)
 
 
-def collected(env, count, name="dqn", num_envs=1, frame_stack=1, **options):
-    """An untrained agent and a replay of its steps. Cheaper to compile than a Trainer."""
-    env = tfvalue.make_environment(env, num_envs=num_envs, frame_stack=frame_stack)
+def untrained(env, name="dqn", **options):
     specs = env.time_step_spec(), env.action_spec()
-    agent = tfvalue.create_agent(name, *specs, **SMALL | options, jit_compile=False)
-    length = agent.train_sequence_length
-    replay = tfvalue.UniformReplay(agent.collect_data_spec, num_envs, 500, length, frame_stack)
+    return tfvalue.create_agent(name, *specs, **SMALL | options, jit_compile=False)
+
+
+def filled_replay(env, agent, count, frame_stack=1):
+    """Cheaper to compile than a Trainer."""
+    spec, length = agent.collect_data_spec, agent.train_sequence_length
+    replay = tfvalue.UniformReplay(spec, env.batch_size, 500, length, frame_stack)
     tfvalue.CompiledDriver(env, agent.collect_policy, [replay.add_batch], num_steps=count).run()
-    return agent, replay
+    return replay
+
+
+@pytest.fixture(scope="module")
+def experiences():
+    """Agents with the same rows can share them, and the time that collecting takes to compile."""
+    return {}
 
 
 @pytest.mark.parametrize("name", recipes.AGENTS)
-def test_a_time_limit_keeps_the_bootstrap(name):
+def test_a_time_limit_keeps_the_bootstrap(name, experiences):
     actions = tasks.box(1, -1, 1) if name == "naf" else 2
+    env = tfvalue.make_environment(lambda: tasks.Constant(actions=actions))
     options = {"n_step": 2, "target_update_rate": 0.5, "learning_rate": 0.03, "steps": 200}
-    agent, replay = collected(lambda: tasks.Constant(actions=actions), 100, name, **options)
-    experience, _ = replay.sample(96)
+    agent = untrained(env, name, **options)
+    rows = repr(agent.collect_data_spec)
+    if rows not in experiences:
+        experiences[rows], _ = filled_replay(env, agent, 100).sample(96)
     for update in range(200):
         agent.env_steps.assign(update)  # the learning rate decays by it
-        metrics = agent.train(experience).extra.metrics
+        metrics = agent.train(experiences[rows]).extra.metrics
     assert float(metrics["q"]) == pytest.approx(10, abs=0.6)
 
 
@@ -79,11 +90,7 @@ def test_termination_wins_over_a_time_limit():
 
 @pytest.mark.parametrize(
     "name",
-    [
-        name if name in ("dueling-dqn", "c51", "qr-dqn", "iqn") else long_case(name)  # one per head
-        for name in recipes.AGENTS
-        if name != "naf"
-    ],
+    [name if name == "c51" else long_case(name) for name in recipes.AGENTS if name != "naf"],
 )
 def test_defaults_value_a_long_shot_at_its_mean(name):
     # IQN learns a rare outcome late, and Munchausen multiplies the early mistake by ten.
@@ -100,7 +107,9 @@ def test_returns_stop_at_a_truncation_and_bootstrap_from_the_true_last_frames():
     def counter():
         return tasks.Counter(length=2, rewards=(1, 100))
 
-    agent, replay = collected(counter, 8, frame_stack=2, n_step=3, gamma=0.5)
+    env = tfvalue.make_environment(counter, frame_stack=2)
+    agent = untrained(env, n_step=3, gamma=0.5)
+    replay = filled_replay(env, agent, 8, frame_stack=2)
     window = Window(replay.sample(300)[0], agent.network)
     stacks = window.observation[..., 0], window.next_observation[..., 0]
     rows = np.column_stack([*stacks, window.reward, window.discount])
@@ -113,8 +122,9 @@ def test_returns_stop_at_a_truncation_and_bootstrap_from_the_true_last_frames():
 @pytest.mark.parametrize("mode", gymnasium.vector.AutoresetMode)
 def test_every_autoreset_mode_trains_on_the_same_transitions(mode):
     makers = [lambda: tasks.Counter(3), lambda: tasks.Counter(5)]
-    env = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=mode)
-    agent, replay = collected(env, 19, num_envs=2)
+    env = tfvalue.make_environment(gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=mode))
+    agent = untrained(env)
+    replay = filled_replay(env, agent, 19)
     window = Window(replay.sample(300)[0], agent.network)
     pairs = np.unique(np.hstack([window.observation, window.next_observation]), axis=0)
     starts = [0, 1, 2, 3, 4, 100, 101, 102, 103, 200, 201]  # the last two are still open
@@ -183,7 +193,13 @@ def test_illegal_actions_are_never_taken_or_bootstrapped_from():
     assert trainer.act(tasks.vector(1), action_mask=[0, 1, 0]) == 1
 
 
-def test_only_a_recurrent_agent_remembers_a_cue():
+def test_a_recurrent_agent_remembers_a_cue():
+    options = {"steps": 1_500, "burn_in": 0, "sequence_length": 9, "batch_size": 16}
+    assert trained(tasks.Cue, recurrent="gru", **options).evaluate(30).mean == 1
+
+
+@pytest.mark.long
+def test_by_default_only_a_recurrent_agent_remembers_a_cue():
     recurrent = with_defaults(tasks.Cue, "recurrent-iqn", steps=3_000)
     assert recurrent.evaluate(30).mean == 1
     assert abs(trained(tasks.Cue, steps=1_000, jit_compile=False).evaluate(30).mean) < 0.5
@@ -216,7 +232,7 @@ def test_discrete_spaces_that_start_below_zero():
         "Blackjack-v1",
         spaces.Box(0, 11, (6, 4, 4), np.int32),
         long_case(spaces.Box(-1, 1, (3,), np.float64)),
-        spaces.Box(0, 255, (3, 36, 40), np.uint8),
+        long_case(spaces.Box(0, 255, (3, 36, 40), np.uint8)),
     ],
     ids=["FrozenLake", "Blackjack", "board", "float64", "channels first"],
 )

@@ -29,7 +29,8 @@ def ancestors(operation):
 
 
 @pytest.mark.parametrize(
-    ("jit_compile", "train_every"), [(True, 1), long_case(True, 9), long_case(False, 1), (False, 9)]
+    ("jit_compile", "train_every"),
+    [(True, 9), long_case(True, 1), long_case(False, 1), long_case(False, 9)],
 )
 def test_a_run_is_a_plain_loop_that_updates_before_it_steps(jit_compile, train_every):
     options = {"overlap": True, "train_every": train_every, "prioritized": True}

@@ -53,9 +53,10 @@ RUNS = {
     ),
     "pixels": ("ALE/Breakout-v5", "dqn", {"env_kwargs": SHORT_GAMES, "num_envs": 1}),
 }
+LONG_RUNS = ("preference, own model", "pixels")
 
 
-@pytest.mark.parametrize("name", [long_case(name) if name == "pixels" else name for name in RUNS])
+@pytest.mark.parametrize("name", [long_case(name) if name in LONG_RUNS else name for name in RUNS])
 def test_a_resumed_run_is_the_undisturbed_one(name, tmp_path):
     env, agent, options = RUNS[name]
     train_with_a_snapshot(tmp_path, env, agent, **options).close()

@@ -223,6 +223,7 @@ def test_vector_and_tf_agents_environments_train(make, count, episodes):
     assert trainer.evaluations["mean"].tolist() == [6, 6]
 
 
+@pytest.mark.long
 def test_an_environment_of_pure_ops_trains_and_resumes_exactly(tmp_path):
     trainer = small(GraphWalk(), out=tmp_path, eval_every=70, jit_compile=True).train(100)
     loaded = tfvalue.load(tmp_path, GraphWalk())
