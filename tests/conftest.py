@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 
 import hypothesis
@@ -9,6 +11,9 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 quiet.import_tensorflow()
+# A full collection scans all of TensorFlow, for over a second.
+gc.set_threshold(50_000, 10, 20)
+atexit.register(gc.freeze)
 
 hypothesis.settings.register_profile(
     "seeded",

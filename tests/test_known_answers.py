@@ -88,10 +88,8 @@ def test_termination_wins_over_a_time_limit():
     assert_allclose(trainer.q_values(ONE), 1 / (1 - 0.9 * 0.8), atol=0.25)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name == "c51" else long_case(name) for name in recipes.AGENTS if name != "naf"],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", [name for name in recipes.AGENTS if name != "naf"])
 def test_defaults_value_a_long_shot_at_its_mean(name):
     # IQN learns a rare outcome late, and Munchausen multiplies the early mistake by ten.
     switches = recipes.AGENTS[name]
@@ -133,7 +131,9 @@ def test_every_autoreset_mode_trains_on_the_same_transitions(mode):
 
 
 @pytest.mark.parametrize(
-    "options", [{"prioritized": True}, {"advantage_learning": 0.7, "recency": 5}], ids=str
+    "options",
+    [long_case({"prioritized": True}), {"advantage_learning": 0.7, "recency": 5}],
+    ids=str,
 )
 def test_the_optimal_values_of_a_chain(options):
     trainer = trained(tasks.Chain, double=True, **options)
@@ -273,6 +273,7 @@ assert (trainer.driver.fits_xla, trainer.driver.env.steps) == (False, trainer.st
 """
 
 
+@pytest.mark.long
 def test_the_network_can_live_on_another_device_than_the_replay():
     command, folder = [sys.executable, "-c", SECOND_DEVICE], Path(__file__).parent
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)

@@ -166,6 +166,7 @@ def test_a_damaged_score_fails_only_its_run(undisturbed, tmp_path):
     assert "delete it" in run_study(STUDY, out).failures[0].message
 
 
+@pytest.mark.long
 def test_a_study_survives_ctrl_c_and_then_a_killed_process(trap, undisturbed, tmp_path):
     out, script = tmp_path / "out", tmp_path / "unguarded.py"
     script.write_text(
