@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tfvalue.errors import UsageError
 from tfvalue.networks.convolutions import AdaptiveMaxPool
+from tfvalue.networks.labels import Code
 from tfvalue.networks.scaling import RewardUnit, Standardize
 from tfvalue.tfagents import BoundedTensorSpec
 
@@ -80,6 +81,14 @@ def test_many_labels_give_the_values_and_gradients_of_a_one_hot_product(xla):
     assert_allclose(gradient, code.T @ wanted, atol=1e-5)
     graph = features_and_gradient.get_concrete_function().graph
     assert "MatMul" not in {operation.type for operation in graph.get_operations()}
+
+
+@pytest.mark.parametrize(
+    ("blocks", "labels", "looks_up"),
+    [(1, 15, False), (16, 16, True), (64, 16, False), (64, 32, True)],
+)
+def test_rows_are_looked_up_only_where_that_is_quicker(blocks, labels, looks_up):
+    assert Code(BoundedTensorSpec([blocks], tf.int64, 1, labels)).is_sparse == looks_up
 
 
 def test_channels_first_and_last_are_the_same_picture():

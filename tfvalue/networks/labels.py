@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfvalue.spaces import flat_bounds
 
 # With this many zeros for each one, adding up a kernel's rows is quicker than a product.
+# Many blocks need more zeros: 32 were about level at 64 blocks, and 16 were a quarter slower.
 SPARSE = 16
 
 
@@ -19,7 +20,8 @@ class Code:
         self._low, high = np.hstack([flat_bounds(each).astype(np.int64) for each in specs])
         self._counts = high - self._low + 1
         self.size = int(self._counts.sum())
-        self.is_sparse = self.size >= SPARSE * len(self._counts)
+        blocks = len(self._counts)
+        self.is_sparse = self.size / blocks >= max(SPARSE, blocks / 2)
 
     def places(self, labels: Any) -> tf.Tensor:
         """Where the ones are, [B, labels]; -1 for a block that has none."""
