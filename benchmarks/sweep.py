@@ -70,6 +70,7 @@ CASES: dict[str, dict[str, Any]] = {
     "64-environments": {"num_envs": 64},
     "no-overlap": {"overlap": False},
     "500-actions": {"env": many_actions},
+    **{f"500-actions-{name}": {"env": many_actions, "agent": name} for name in ("c51", "iqn")},
     "dict": {"env": dict_observations},
     "board": {"env": boards},
     "500-labels": {"env": "Taxi-v4"},
