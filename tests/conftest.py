@@ -1,4 +1,3 @@
-import atexit
 import gc
 import os
 
@@ -13,7 +12,7 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 quiet.import_tensorflow()
 # A full collection scans all of TensorFlow, for over a second.
 gc.set_threshold(50_000, 10, 20)
-atexit.register(gc.freeze)
+quiet.exit_quickly(env_id=None)
 
 hypothesis.settings.register_profile(
     "seeded",

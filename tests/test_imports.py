@@ -29,7 +29,7 @@ trainer = tfvalue.Trainer(
 )
 trainer.train()
 assert int(trainer.agent.train_step_counter) > 0
-import atexit, gc; atexit.register(gc.freeze)  # which saves two seconds
+tfvalue.quiet.exit_quickly(env_id=None)
 """
 
 REPORT = """
